@@ -1,0 +1,34 @@
+"""Which way of fine-tuning wins on my model, my data and my hardware?
+
+Names load on first use, so that importing one part of tuneoff does not pay for the others.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tuneoff.compare import Comparison, compare_runs
+    from tuneoff.errors import InputError, TuneoffError
+    from tuneoff.spec import Study
+    from tuneoff.study import run_study
+
+__version__ = "0.1.0"
+__all__ = ["Comparison", "InputError", "Study", "TuneoffError", "compare_runs", "run_study"]
+
+_HOMES = {
+    "Comparison": "compare",
+    "InputError": "errors",
+    "Study": "spec",
+    "TuneoffError": "errors",
+    "compare_runs": "compare",
+    "run_study": "study",
+}
+_LIBRARIES = ("compare", "tasks", "telemetry", "toolkit")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"tuneoff.{_HOMES[name]}"), name)
+    if name in _LIBRARIES:
+        return import_module(f"tuneoff.{name}")
+    raise AttributeError(f"module 'tuneoff' has no attribute {name!r}")

@@ -1,0 +1,41 @@
+"""The exceptions that users see, and the wording they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+_MOST_CHOICES_LISTED = 12
+
+
+class TuneoffError(Exception):
+    """Something that tuneoff can explain in a sentence or two, without a traceback."""
+
+
+class InputError(TuneoffError, ValueError):
+    """A mistake in what the user gave us. The message names the place and the cure."""
+
+
+class MissingExtraError(InputError, ImportError):
+    """A feature needs a package that a plain install leaves out."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a mistyped word, or else lists the choices."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    names = list(by_folded.values())
+    more = ", ..." if len(names) > _MOST_CHOICES_LISTED else ""
+    return f"Choose from: {', '.join(names[:_MOST_CHOICES_LISTED])}{more}."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs {module}, which is not installed. Install tuneoff with its {extra!r} extra: "
+            f"pip install '.[{extra}]' in a clone."
+        ) from error

@@ -1,0 +1,120 @@
+"""Atomic writes, strict JSON and JSON Lines, on the standard library alone."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+StrPath = str | os.PathLike[str]
+
+# Strict JSON has no NaN or infinity, and null would mean "not measured", so they are tagged.
+_FLOAT_TAG = "$float"
+_NON_FINITE = ("nan", "inf", "-inf")
+
+
+def to_json(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> str:
+    """Strict JSON that `from_json` reads back as it was, NaN and infinities included."""
+    try:
+        return json.dumps(value, allow_nan=False, indent=indent, sort_keys=sort_keys)
+    except ValueError:
+        return json.dumps(_tag_floats(value), allow_nan=False, indent=indent, sort_keys=sort_keys)
+
+
+def from_json(text: str | bytes) -> Any:
+    return json.loads(text, object_hook=_untag_float)
+
+
+def _tag_floats(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return {_FLOAT_TAG: str(float(value))}
+    if isinstance(value, Mapping):
+        return {key: _tag_floats(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_tag_floats(item) for item in value]
+    return value
+
+
+def _untag_float(mapping: dict[str, Any]) -> Any:
+    if len(mapping) == 1 and mapping.get(_FLOAT_TAG) in _NON_FINITE:
+        return float(mapping[_FLOAT_TAG])
+    return mapping
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block ends well.
+
+    The block makes a file or a folder there. A reader sees the old content or the new, never a part.
+    """
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+    try:
+        yield scratch
+        if scratch.is_dir():
+            remove(path)
+        scratch.replace(path)
+    finally:
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: StrPath, text: str) -> None:
+    """Write a whole UTF-8 file atomically and durably."""
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: StrPath, value: Any) -> None:
+    write_text(path, to_json(value, indent=2) + "\n")
+
+
+def read_json(path: StrPath) -> Any:
+    return from_json(Path(path).read_bytes())
+
+
+def write_jsonl(path: StrPath, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, "".join(to_json(row) + "\n" for row in rows))
+
+
+def read_jsonl(path: StrPath) -> Iterator[Any]:
+    """The rows of a file that tuneoff wrote, up to the last whole one: its writer may still be at work."""
+    with Path(path).open("rb") as file:
+        for line in file:
+            if not line.strip():
+                continue
+            try:
+                yield from_json(line)
+            except ValueError:
+                if line.endswith(b"\n"):
+                    raise
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(to_json(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: StrPath) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def size_bytes(folder: StrPath) -> int:
+    """The size of all files in and below a folder."""
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())

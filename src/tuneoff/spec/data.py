@@ -1,0 +1,66 @@
+"""The `data` section of a study."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from tuneoff.spec.section import Section
+
+SplitName = Literal["train", "validation", "test"]
+HUB_PREFIX = "hf:"
+
+
+class Source(Section):
+    """Where rows come from. A plain string stands for `path`."""
+
+    path: str = Field(min_length=1)
+    """A file or folder, relative to the study file, or `hf:OWNER/NAME[/CONFIG]:SPLIT`."""
+    revision: str | None = None
+    """The branch, tag or commit of a Hub data set."""
+    columns: dict[str, str] = {}
+    """New names for this source's columns, as `{new: old}`, so that one template fits every split."""
+    first: PositiveInt | None = None
+    """Read only this many rows from the start. A Hub data set is then streamed, not downloaded."""
+    max_characters: PositiveInt | None = None
+    """Leave out, and count, the rows whose prompt and target are longer than this together."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"path": str(given)} if isinstance(given, str | Path) else given
+
+    def relative_to(self, folder: Path) -> Self:
+        if self.path.startswith(HUB_PREFIX):
+            return self
+        return self.model_copy(update={"path": str(folder / Path(self.path).expanduser())})
+
+
+class Limits(Section):
+    """The size of a fixed random sample of each split."""
+
+    train: PositiveInt | None = None
+    validation: PositiveInt | None = None
+    test: PositiveInt | None = None
+
+
+class DataSettings(Section):
+    train: Source
+    """The rows to learn from."""
+    validation: Source | None = None
+    """The rows that choose between learning rates. Carved from `train` when missing."""
+    test: Source | None = None
+    """The rows that decide the verdict. Carved from `train` when missing."""
+    prompt: str | None = None
+    """What the model is given, with `{column}` for a row's values."""
+    target: str | None = None
+    """What the model should answer, with `{column}` for a row's values."""
+    system: str | None = None
+    """A system prompt for every example."""
+    limit: Limits = Limits()
+    """Use a fixed random sample of a split, never the head of the file."""
+
+    def relative_to(self, folder: Path) -> Self:
+        """These settings with every file named from `folder`."""
+        sources = {key: value.relative_to(folder) for key, value in self if isinstance(value, Source)}
+        return self.model_copy(update=sources)
