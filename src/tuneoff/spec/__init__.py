@@ -1,5 +1,34 @@
 """What to run: a study as the user wrote it, and the runs that it expands into."""
 
 from tuneoff.spec.data import DataSettings, Source, SplitName
+from tuneoff.spec.load import StudyLike, anchored_metric, load_study
+from tuneoff.spec.run import DataRef, Method, MetricRef, RunSpec
+from tuneoff.spec.study import (
+    Candidate,
+    ForgettingSettings,
+    GenerateSettings,
+    ModelSettings,
+    Options,
+    Study,
+    TrainSettings,
+)
 
-__all__ = ["DataSettings", "Source", "SplitName"]
+__all__ = [
+    "Candidate",
+    "DataRef",
+    "DataSettings",
+    "ForgettingSettings",
+    "GenerateSettings",
+    "Method",
+    "MetricRef",
+    "ModelSettings",
+    "Options",
+    "RunSpec",
+    "Source",
+    "SplitName",
+    "Study",
+    "StudyLike",
+    "TrainSettings",
+    "anchored_metric",
+    "load_study",
+]

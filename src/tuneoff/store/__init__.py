@@ -1,0 +1,35 @@
+"""The one owner of the folder format. docs/results.md describes it."""
+
+from tuneoff.store.records import (
+    Backend,
+    Manifest,
+    PathName,
+    Phase,
+    PlannedCandidate,
+    Prediction,
+    Progress,
+    Rescored,
+    Result,
+    Status,
+    TokenCounts,
+)
+from tuneoff.store.run_folder import RunFolder
+from tuneoff.store.study_folder import StudyFolder
+from tuneoff.store.versioned import DamagedError
+
+__all__ = [
+    "Backend",
+    "DamagedError",
+    "Manifest",
+    "PathName",
+    "Phase",
+    "PlannedCandidate",
+    "Prediction",
+    "Progress",
+    "Rescored",
+    "Result",
+    "RunFolder",
+    "Status",
+    "StudyFolder",
+    "TokenCounts",
+]

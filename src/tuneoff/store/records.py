@@ -1,0 +1,116 @@
+"""The records that a study's folder holds."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from tuneoff.spec import MetricRef
+
+Status = Literal["done", "diverged", "out_of_memory", "failed", "canceled", "pending"]
+PathName = Literal["fast", "reference"]
+
+
+class Record(BaseModel):
+    """What was not measured is None, never 0."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Backend(Record):
+    train: PathName | None = None
+    generate: PathName | None = None
+
+
+class Phase(Record):
+    seconds: float | None = None
+    peak_memory_bytes: int | None = None
+    energy_joules: float | None = None
+
+
+class TokenCounts(Record):
+    real: int
+    """Every token of every example, padding aside."""
+    trained: int
+    computed: int
+    """What went through the model, padding included and a shared prefix counted once."""
+
+
+class Result(Record):
+    status: Status
+    cause: str | None = None
+    """Why the run is not `done`."""
+    started_at: str | None = None
+    total_seconds: float | None = None
+    processes: int = 1
+    resumed_from_step: int | None = None
+    steps: int | None = None
+    backend: Backend = Backend()
+    fallbacks: dict[str, str] = {}
+    """Why `train` or `generate` left the fast path."""
+
+    score: float | None = None
+    test_items: int | None = None
+    validation_loss: float | None = None
+    validation_score: float | None = None
+    forgetting: float | None = None
+
+    train_seconds: float | None = None
+    test_seconds: float | None = None
+    tokens_per_second: float | None = None
+    peak_memory_bytes: int | None = None
+    checkpoint_bytes: int | None = None
+    trainable_parameters: int | None = None
+    total_parameters: int | None = None
+    tokens: TokenCounts | None = None
+    phases: dict[str, Phase] = {}
+
+    hardware: str | None = None
+    device_shared: bool | None = None
+    """Whether another process used the GPU, which makes the costs unreliable."""
+    warnings: tuple[str, ...] = ()
+    provenance: dict[str, JsonValue] = {}
+
+
+class Prediction(Record):
+    id: str
+    split: str
+    output: str | None
+    """None where the metric is the loss, and nothing is generated."""
+    reference: str
+    score: float
+    parsed: bool = True
+    """False where the scorer found no answer in the output."""
+    cut_off: bool = False
+    """True where the length limit ended the output."""
+
+
+class Rescored(Record):
+    """The test outputs of a run under another metric, in the order of its predictions."""
+
+    metric: MetricRef
+    scores: tuple[float, ...]
+    parsed: tuple[bool, ...]
+
+
+class Progress(Record):
+    phase: str
+    done: int = 0
+    total: int = 0
+
+
+class PlannedCandidate(Record):
+    name: str
+    runs: tuple[str, ...] = ()
+    """The folder names of its final runs, in seed order. Empty until its rate is chosen."""
+    trials: tuple[str, ...] = ()
+
+
+class Manifest(Record):
+    """The study that last ran in a folder, and which of the folder's runs belong to it."""
+
+    study: dict[str, JsonValue]
+    metric: MetricRef
+    margin: float
+    baseline: str
+    candidates: tuple[PlannedCandidate, ...]
+    warnings: tuple[str, ...] = ()

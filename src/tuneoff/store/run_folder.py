@@ -1,0 +1,79 @@
+"""One run's folder. `result.json` is written last, and a run without it has not happened."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuneoff.files import digest, read_jsonl, remove, write_jsonl
+from tuneoff.spec import RunSpec
+from tuneoff.store.records import Prediction, Progress, Rescored, Result
+from tuneoff.store.versioned import DamagedError, read_record, write_record
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "worker.log"
+
+    def exists(self) -> bool:
+        return (self.path / "spec.json").is_file()
+
+    def read_spec(self) -> RunSpec:
+        return read_record(self.path / "spec.json", RunSpec)
+
+    def reset(self, spec: RunSpec) -> None:
+        """Leave nothing but the spec, ready for a worker."""
+        remove(self.path / "result.json")
+        for leftover in self.path.glob("*"):
+            remove(leftover)
+        write_record(self.path / "spec.json", spec)
+
+    def read_result(self) -> Result:
+        path = self.path / "result.json"
+        return read_record(path, Result) if path.exists() else Result(status="pending")
+
+    def write_result(self, result: Result) -> None:
+        remove(self.path / "progress.json")
+        write_record(self.path / "result.json", result)
+
+    def read_progress(self) -> Progress | None:
+        try:
+            return read_record(self.path / "progress.json", Progress)
+        except DamagedError:
+            return None
+
+    def write_progress(self, progress: Progress) -> None:
+        write_record(self.path / "progress.json", progress)
+
+    def read_predictions(self, split: str = "test") -> list[Prediction]:
+        path = self.path / "predictions.jsonl"
+        try:
+            rows = [Prediction.model_validate(row) for row in read_jsonl(path)]
+        except (OSError, ValueError, RecursionError) as error:
+            raise DamagedError(f"{path} is missing or damaged.") from error
+        return [row for row in rows if row.split == split]
+
+    def write_predictions(self, predictions: Iterable[Prediction]) -> None:
+        write_jsonl(self.path / "predictions.jsonl", (row.model_dump() for row in predictions))
+
+    def read_rescored(self) -> list[Rescored]:
+        """Oldest first."""
+        paths = sorted(self.path.glob("rescored/*.json"))
+        return [read_record(path, Rescored) for path in paths]
+
+    def add_rescored(self, rescored: Rescored) -> None:
+        earlier = self.read_rescored()
+        if rescored not in earlier[-1:]:
+            name = f"{len(earlier):04d}-{digest(rescored.metric.fingerprint)[:8]}.json"
+            write_record(self.path / "rescored" / name, rescored)

@@ -1,0 +1,90 @@
+"""A study's folder: its manifest, the data that its runs share, and the runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tuneoff.errors import InputError
+from tuneoff.files import digest
+from tuneoff.spec import RunSpec
+from tuneoff.store.records import Manifest, Record
+from tuneoff.store.run_folder import RunFolder
+from tuneoff.store.versioned import DamagedError, read_record, write_record
+
+
+class _GeneralText(Record):
+    passages: list[list[int]]
+
+
+class _BareLoss(Record):
+    loss: float
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @classmethod
+    def around(cls, run: RunFolder) -> "StudyFolder":
+        return cls(run.path.absolute().parent.parent)
+
+    def exists(self) -> bool:
+        return (self.path / "study.json").is_file()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Create the folder, and keep any other writer out of it."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another tuneoff is working in {self.path}. Wait for it to end.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_manifest(self) -> Manifest:
+        return read_record(self.path / "study.json", Manifest)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_record(self.path / "study.json", manifest)
+
+    def runs(self) -> list[RunFolder]:
+        return [RunFolder(spec.parent) for spec in sorted(self.path.glob("runs/*/spec.json"))]
+
+    def run_named(self, name: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / Path(name).name)
+
+    def run_for(self, spec: RunSpec) -> RunFolder:
+        """The folder of this run. It is found by id, so renaming a candidate loses nothing."""
+        stored = min(self.path.glob(f"runs/*-{spec.id}"), default=None)
+        return RunFolder(stored) if stored else self.run_named(spec.folder_name)
+
+    def data(self, name: str) -> Path:
+        return self.path / "data" / Path(name).name
+
+    def write_general_text(self, passages: list[list[int]]) -> str:
+        """Store the tokens on which forgetting is measured, and return their digest."""
+        name = digest(passages)[:16]
+        write_record(self.data(f"general-{name}.json"), _GeneralText(passages=passages))
+        return name
+
+    def read_general_text(self, name: str) -> list[list[int]]:
+        return read_record(self.data(f"general-{name}.json"), _GeneralText).passages
+
+    def read_bare_loss(self, key: str) -> float | None:
+        """The untrained model's loss on the general text, if an earlier run measured it."""
+        try:
+            return read_record(self.data(f"bare-loss-{key}.json"), _BareLoss).loss
+        except DamagedError:
+            return None
+
+    def write_bare_loss(self, key: str, loss: float) -> None:
+        write_record(self.data(f"bare-loss-{key}.json"), _BareLoss(loss=loss))
