@@ -1,0 +1,111 @@
+"""The log's format: append-only JSON Lines, in which `_kind` tells headers, windows, events and phases apart.
+
+Every Recorder that opens the file adds a header with the step it starts from. That cancels what the file
+held beyond this step, so a resume never has to rewrite it.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tuneoff.errors import InputError
+from tuneoff.files import StrPath, read_jsonl, to_json
+from tuneoff.telemetry.costs import Summary
+
+VERSION = 1
+Kind = Literal["header", "window", "event", "phase", "summary"]
+Row = dict[str, Any]
+
+_HEADER_START = b'{"_kind": "header"'
+
+
+@dataclass(frozen=True)
+class MetricsLog:
+    """A log as it stands. `header` is the latest Recorder's; `summary` is None until that one has closed."""
+
+    header: Row
+    windows: list[Row]
+    events: list[Row]
+    phases: list[Row]
+    summary: Summary | None
+
+
+def read_metrics(path: StrPath) -> list[Row]:
+    """The window rows of a log, in step order. After a resume the newer rows win."""
+    return read_log(path).windows
+
+
+def read_log(path: StrPath) -> MetricsLog:
+    """All of a log, also while it is being written."""
+    header: Row = {}
+    summary = None
+    rows: dict[str, list[Row]] = {"window": [], "event": [], "phase": []}
+    for kind, row in _read_rows(path):
+        if kind == "header":
+            header, summary = row, None
+            for kept in rows.values():
+                kept[:] = [old for old in kept if old["step"] <= row["step"]] if row["step"] else []
+        elif kind == "summary":
+            summary = Summary.from_dict(row)
+        elif kind in rows:
+            rows[kind].append(row)
+    return MetricsLog(header, rows["window"], rows["event"], rows["phase"], summary)
+
+
+class LogWriter:
+    """Appends rows, each in one write, so that a reader or a crash finds every finished row on disk."""
+
+    def __init__(self, path: StrPath) -> None:
+        path = Path(path)
+        self.earlier_header: Row = {}
+        try:
+            if path.exists():
+                for kind, row in _read_rows(path):
+                    if kind == "header":
+                        self.earlier_header = row
+                _drop_torn_line(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("ab")
+        except OSError as error:
+            raise InputError(f"Cannot write a log at {path}: {error.strerror}.") from error
+
+    def write(self, kind: Kind, row: Mapping[str, Any]) -> None:
+        line = {"_kind": kind, **row}
+        line["_kind"] = kind
+        self._file.write(to_json(line).encode() + b"\n")
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _read_rows(path: StrPath) -> Iterator[tuple[str, Row]]:
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(len(_HEADER_START))
+        if not _HEADER_START.startswith(start):
+            raise InputError(f"{path} is not a tuneoff metrics log. Name another file.")
+        for row in read_jsonl(path):
+            kind = row.pop("_kind")
+            if kind == "header" and row["version"] > VERSION:
+                raise InputError(
+                    f"{path} has log format {row['version']}, and this tuneoff reads up to {VERSION}. "
+                    "Upgrade tuneoff."
+                )
+            yield kind, row
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged: it has a line that no Recorder wrote.") from error
+
+
+def _drop_torn_line(path: Path) -> None:
+    """A writer that was killed may leave half a line, which would spoil the next one."""
+    with path.open("rb") as file:
+        whole_bytes = sum(len(line) for line in file if line.endswith(b"\n"))
+    if whole_bytes < path.stat().st_size:
+        os.truncate(path, whole_bytes)

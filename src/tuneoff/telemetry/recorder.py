@@ -1,0 +1,284 @@
+"""The Recorder: steps go in, and windows, events and phases come out in a log and its sinks."""
+
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from tuneoff.errors import InputError
+from tuneoff.files import StrPath
+from tuneoff.telemetry import ranks
+from tuneoff.telemetry.console import Console, Field, check_fields, rolling_mean
+from tuneoff.telemetry.costs import MemoryHistogram, PhaseCost, Summary, side_by_side
+from tuneoff.telemetry.ledger import Ledger
+from tuneoff.telemetry.log import VERSION, Kind, LogWriter, Row
+from tuneoff.telemetry.meters import name_of, open_meter, resolve_device
+from tuneoff.telemetry.peaks import PeakFlops, data_sheet_peak
+from tuneoff.telemetry.provenance import describe_system, package_versions
+from tuneoff.telemetry.sinks import Observers, Sink, as_list, check_sinks
+from tuneoff.telemetry.state import TrainState
+from tuneoff.telemetry.totals import Totals, per_second
+from tuneoff.telemetry.values import JSON_SCALARS, plain, snapshot
+from tuneoff.telemetry.window import Reduction, Reductions, merge_tallies, reduced, tally_steps
+
+
+class Recorder:
+    """Measures a training loop into a JSON Lines file, with one row for every `log_interval` steps.
+
+        with Recorder("metrics.jsonl", sinks=["console"]) as rec:
+            for batch in batches:
+                ...
+                rec.step(loss=loss, samples=8, tokens=900, trained_tokens=70, lr=lr)
+
+    The clock starts on entry, and whatever happens outside a phase counts towards the next step.
+
+    Args:
+        smooth_window: how many rows the console and `smoothed` average over. The log is never smoothed.
+        sinks: objects with `log(values, step=)`, and "console", "wandb", "tensorboard" or "mlflow".
+        device: such as "cpu" or "cuda:0". None means the accelerator in use on entry, or else the CPU.
+        flops_per_token: needed for MFU, and may be set later as an attribute.
+        peak_flops: one device's peak, for MFU. None looks the device up among the data sheets.
+        reductions: "mean", "sum", "max" or "last" for keys of your own.
+        console_fields: (key, label, format) for each value of your own on the console line.
+        state: the `state` of an earlier Recorder, to carry on from.
+        distributed: whether every rank of the `torch.distributed` job has this Recorder.
+    """
+
+    def __init__(
+        self,
+        path: StrPath,
+        log_interval: int = 10,
+        smooth_window: int = 1,
+        sinks: Iterable[str | Sink] = (),
+        clock: Callable[[], float] = time.perf_counter,
+        *,
+        run_name: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        device: str | None = None,
+        total_steps: int | None = None,
+        total_epochs: float | None = None,
+        flops_per_token: float | None = None,
+        peak_flops: float | PeakFlops | None = None,
+        reductions: Mapping[str, Reduction] | None = None,
+        console_fields: Sequence[Field] = (),
+        state: TrainState | None = None,
+        distributed: bool = True,
+    ) -> None:
+        for name, count in (("log_interval", log_interval), ("smooth_window", smooth_window)):
+            if type(count) is not int or count < 1:
+                raise InputError(f"{name} is a whole number of at least 1, not {count!r}.")
+        self._sinks = as_list(sinks)
+        check_sinks(self._sinks)
+        check_fields(console_fields)
+
+        self.flops_per_token = flops_per_token
+        self._path = Path(path)
+        self._log_interval = log_interval
+        self._clock = clock
+        self._device = device
+        self._distributed = distributed
+        self._peak = peak_flops if isinstance(peak_flops, PeakFlops | None) else PeakFlops(peak_flops)
+        self._reductions = Reductions(reductions or {})
+        self._console = Console(console_fields, total_steps, total_epochs)
+        self._about = {"run_name": run_name, "settings": settings or {}, "total_steps": total_steps}
+        self._totals = Totals.from_state(state or TrainState())
+        self._step = self._totals.steps
+        self._steps: list[dict[str, Any]] = []
+        self._rows: deque[Row] = deque(maxlen=smooth_window)
+        self._memory = MemoryHistogram()
+        self._ledger: Ledger | None = None
+        self._writer: LogWriter | None = None
+        self._observers: Observers | None = None
+        self._recording = False
+
+    def __enter__(self) -> Self:
+        if self._ledger:
+            raise InputError("A Recorder is entered once. To carry on, give its state to a new one.")
+        device = resolve_device(self._device)
+        self._peak = self._peak or data_sheet_peak(name_of(device))
+        rank, self._processes = ranks.rank_and_count() if self._distributed else (0, 1)
+        with ExitStack() as resources:
+            meter = open_meter(device)
+            resources.callback(meter.close)
+            if rank == 0:
+                self._writer = LogWriter(self._path)
+                resources.callback(self._writer.close)
+                header = self._header(device, self._writer.earlier_header)
+                self._writer.write("header", header)
+                self._observers = Observers(self._sinks, self._path, header, self._console)
+            self._ledger = Ledger(meter, self._clock)
+            self._resources = resources.pop_all()
+        self._recording = True
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if not self._recording:
+            return
+        failed = error_type is not None
+        # A device that has failed may fail again when it is read, and must not hide the first error.
+        with self._resources, suppress(*([Exception] if failed else [])):
+            try:
+                self._open_ledger().cut()
+                # After an error the other ranks may never come, so there is no waiting for them.
+                if self._processes == 1 or (not failed and ranks.rank_and_count()[1] > 1):
+                    self.flush()
+                self._write("summary", asdict(self.summary()))
+            finally:
+                self._recording = False
+                if self._observers:
+                    self._observers.close(failed)
+
+    def step(self, /, **values: Any) -> None:
+        """Count one optimizer step. Tensors are not read until the window closes.
+
+        `samples`, `tokens`, `trained_tokens`, `computed_tokens` and `accumulation_steps` are this step's
+        counts on this rank, and `loss` is the mean over its trained tokens. Any other key is yours.
+        """
+        ledger = self._open_ledger()
+        ledger.step_ended = self._clock()
+        for key, value in values.items():
+            if type(value) not in JSON_SCALARS:
+                values[key] = snapshot(value)
+        self._steps.append(values)
+        self._step += 1
+        if self._step % self._log_interval == 0:
+            self.flush()
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Measure a block apart from the steps. Visits to one name add up."""
+        ledger = self._open_ledger()
+        ledger.enter(name)
+        try:
+            yield
+        except BaseException:
+            with suppress(Exception):
+                self._end_phase(ledger, name)
+            raise
+        self._end_phase(ledger, name)
+
+    def log(self, /, **values: Any) -> None:
+        """Write an event, such as a validation loss, at the current step. Only rank 0's values are kept."""
+        ledger = self._open_ledger()
+        ledger.cut()
+        event = plain(values)
+        self._write("event", {"time": time.time(), **event, "step": self._step})
+        if self._observers:
+            self._observers.log(event, self._step, lambda: event)
+        ledger.skip()
+
+    def flush(self) -> None:
+        """Close the window now, if it holds a step. In a distributed job every rank must call this."""
+        ledger = self._open_ledger()
+        if not self._steps:
+            return
+        cost = ledger.take_window()
+        steps, self._steps = self._steps, []
+        tallies = tally_steps(steps, self._reductions)
+        if self._processes > 1:
+            every_tally, every_cost = zip(*ranks.gather((tallies, cost)), strict=True)
+            tallies, cost = merge_tallies(every_tally), side_by_side(every_cost)
+        values = reduced(tallies)
+        self._totals = self._totals.after(len(steps), values, cost)
+        if cost.peak_memory_bytes:
+            self._memory.add(cost.peak_memory_bytes)
+
+        row = self._row(len(steps), values, cost, ledger)
+        self._rows.append(row)
+        self._write("window", row)
+        if self._observers:
+            self._observers.log(row, self._step, lambda: self.smoothed)
+        ledger.skip()
+
+    @property
+    def smoothed(self) -> dict[str, Any]:
+        """The latest row with its means and rates averaged over `smooth_window` rows; empty before the first."""
+        return rolling_mean(self._rows, {key for key, how in self._reductions.items() if how == "mean"})
+
+    @property
+    def state(self) -> TrainState:
+        """What to put in a checkpoint. In a distributed job, call `flush` first."""
+        return self._totals_now().to_state()
+
+    def summary(self) -> Summary:
+        """The run so far, at any time. It never waits for other ranks."""
+        totals = self._totals_now()
+        phases = self._ledger.phases_so_far() if self._ledger else {}
+        return totals.to_summary(phases, self._memory.stats())
+
+    def _open_ledger(self) -> Ledger:
+        if not self._recording or self._ledger is None:
+            raise InputError("This Recorder is not open. Use it inside `with Recorder(...) as rec:`.")
+        return self._ledger
+
+    def _totals_now(self) -> Totals:
+        if self._ledger is None:
+            return self._totals
+        values = {}
+        with suppress(RuntimeError):  # What is known so far outlives a device that has failed.
+            if self._recording:
+                self._ledger.cut()
+            values = reduced(tally_steps(self._steps, self._reductions))
+        return self._totals.after(len(self._steps), values, self._ledger.window)
+
+    def _end_phase(self, ledger: Ledger, name: str) -> None:
+        cost = ledger.leave()
+        self._write("phase", {"name": name, "step": self._step, "time": time.time(), **asdict(cost)})
+        ledger.skip()
+
+    def _write(self, kind: Kind, row: Row) -> None:
+        if self._writer:
+            self._writer.write(kind, row)
+
+    def _header(self, device: str, earlier: Row) -> Row:
+        header = {
+            "version": VERSION,
+            # Trackers find their run again by this, so it outlasts a resume.
+            "log_id": earlier["log_id"] if earlier and self._step else uuid.uuid4().hex[:16],
+            "step": self._step,
+            "time": time.time(),
+            **self._about,
+            "log_interval": self._log_interval,
+            "versions": package_versions(),
+            "hardware": {
+                "device": device,
+                "device_name": name_of(device),
+                "processes": self._processes,
+                "peak_flops": self._peak,
+                **describe_system(),
+            },
+        }
+        return dict(plain(header))
+
+    def _row(self, steps: int, values: Row, cost: PhaseCost, ledger: Ledger) -> Row:
+        seconds = cost.seconds or 0.0
+        mfu = source = None
+        computed = per_second(values.get("computed_tokens") or values.get("tokens"), seconds)
+        if computed and self.flops_per_token and self._peak:
+            mfu = computed * self.flops_per_token / (self._peak.flops_per_second * self._processes)
+            source = self._peak.source
+        row = {
+            "step": self._step,
+            "epoch": None,
+            "time": time.time(),
+            "loss": None,
+            "window_steps": steps,
+            "step_seconds": seconds / steps,
+            "steps_per_second": per_second(steps, seconds),
+            "samples_per_second": per_second(values.get("samples"), seconds),
+            "tokens_per_second": per_second(values.get("tokens"), seconds),
+            "mfu": mfu,
+            "mfu_peak": source,
+            "allocated_memory_bytes": ledger.memory.allocated_bytes,
+            "reserved_memory_bytes": ledger.memory.reserved_bytes,
+            "peak_memory_bytes": cost.peak_memory_bytes,
+            "energy_joules": cost.energy_joules,
+            **values,
+            **self._totals.counts,
+        }
+        row["step"] = self._step  # Readers order rows by it, so no value of the caller's may replace it.
+        return row
