@@ -18,12 +18,16 @@ class Source(Section):
     """A file or folder, relative to the study file, or `hf:OWNER/NAME[/CONFIG]:SPLIT`."""
     revision: str | None = None
     """The branch, tag or commit of a Hub data set."""
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = Field(default_factory=dict)
     """New names for this source's columns, as `{new: old}`, so that one template fits every split."""
     first: PositiveInt | None = None
     """Read only this many rows from the start. A Hub data set is then streamed, not downloaded."""
     max_characters: PositiveInt | None = None
     """Leave out, and count, the rows whose prompt and target are longer than this together."""
+    encoding: str | None = None
+    """The encoding of a text file, where it is not found by itself."""
+    sheet: str | None = None
+    """The sheet of a workbook, where it has several."""
 
     @model_validator(mode="before")
     @classmethod
@@ -57,6 +61,8 @@ class DataSettings(Section):
     """What the model should answer, with `{column}` for a row's values."""
     system: str | None = None
     """A system prompt for every example."""
+    chat: bool = False
+    """Send prompt and target through the model's chat template, as a user's turn and its reply."""
     limit: Limits = Limits()
     """Use a fixed random sample of a split, never the head of the file."""
 

@@ -1,0 +1,30 @@
+"""Files become examples, examples become tokens, and outputs get scores."""
+
+from tuneoff.tasks.audit import DataAudit, Problem, audit
+from tuneoff.tasks.examples import Example
+from tuneoff.tasks.general_text import load_texts
+from tuneoff.tasks.proposal import Proposal, propose
+from tuneoff.tasks.scoring import BUILT_IN_METRICS, Judgement, Metric, get_metric, get_scorer
+from tuneoff.tasks.task import Task, load_task
+from tuneoff.tasks.tokens import Tokenized, TokenizedSplit, decode_output, tokenize
+
+__all__ = [
+    "BUILT_IN_METRICS",
+    "DataAudit",
+    "Example",
+    "Judgement",
+    "Metric",
+    "Problem",
+    "Proposal",
+    "Task",
+    "Tokenized",
+    "TokenizedSplit",
+    "audit",
+    "decode_output",
+    "get_metric",
+    "get_scorer",
+    "load_task",
+    "load_texts",
+    "propose",
+    "tokenize",
+]

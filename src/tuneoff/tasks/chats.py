@@ -1,0 +1,141 @@
+"""Conversations in OpenAI's and ShareGPT's forms."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from tuneoff.errors import suggest
+from tuneoff.tasks.examples import Chat, Role, ToolCall, Turn
+from tuneoff.tasks.reading import Row, fold, parse_cell
+
+MAX_TURNS = 2000
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bot": "assistant",
+    "model": "assistant",
+    "function_call": "assistant",
+    "tool": "tool",
+    "function": "tool",
+    "observation": "tool",
+}
+_TOOL_NAME = re.compile(r'[^"\\\x00-\x1f]+')
+
+
+def read_chat(row: Row, columns: tuple[str, ...], example_id: str) -> Chat:
+    """The chat in `columns`, of which only the last holds replies to train on."""
+    messages = [
+        (message, column == columns[-1])
+        for column in columns
+        for message in _objects(row, row.value(column), repr(column))
+    ]
+    if len(messages) > MAX_TURNS:
+        raise row.error(f"the chat has more than the limit of {MAX_TURNS:,} turns. Split it.")
+    reader = _TurnReader(row)
+    turns = tuple(reader.read(message, trainable) for message, trainable in messages)
+    if not any(turn.trained for turn in turns[1:]):
+        raise row.error("the chat has no reply to train on. Add an assistant's turn or remove the row.")
+    tools = tuple(
+        row.as_text(tool if "function" in tool else {"type": "function", "function": tool})
+        for column in ("tools", "functions")
+        if row.has(column)
+        for tool in _objects(row, row.value(column), repr(column))
+    )
+    return Chat(example_id, with_system(turns, row.optional_text("system")), tools)
+
+
+def with_system(turns: tuple[Turn, ...], system: str | None) -> tuple[Turn, ...]:
+    """Put a system prompt first, in the chat's own system turn if it has one."""
+    if not system or turns[0] == Turn("system", system):
+        return turns
+    if turns[0].role == "system":
+        return Turn("system", f"{system}\n\n{turns[0].content}"), *turns[1:]
+    return Turn("system", system), *turns
+
+
+def up_to_last_reply(chat: Chat) -> Chat:
+    last = max(at for at, turn in enumerate(chat.turns) if turn.trained)
+    return replace(chat, turns=chat.turns[: last + 1])
+
+
+def _objects(row: Row, value: Any, what: str) -> list[dict[str, Any]]:
+    """A list of objects, which may be missing, be a single one, or be packed in a string."""
+    if isinstance(value, str) and value.strip():
+        value = parse_cell(row, value, what)
+    items = [value] if isinstance(value, dict) else value or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise row.error(f"{what} must be a list of objects.")
+    return items
+
+
+class _TurnReader:
+    """Reads the turns of one chat in order, and pairs each tool's result with its call."""
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+        self._calls_seen = 0
+        self._unanswered: list[tuple[Any, ToolCall]] = []
+
+    def read(self, given: dict[str, Any], trainable: bool) -> Turn:
+        row = self._row
+        message = {fold(key): value for key, value in given.items()}
+        speaker = fold(row.as_text(message.get("role", message.get("from"))))
+        if speaker not in _ROLES:
+            raise row.error(f"a turn has the unknown role {speaker!r}. {suggest(speaker, _ROLES)}")
+        role, content = _ROLES[speaker], message.get("content", message.get("value"))
+        if role != "assistant":
+            if content is None:
+                raise row.error(f"a {speaker} turn has no content. Fill it in or remove the turn.")
+            answers = self._answered(message.get("tool_call_id")) if role == "tool" else None
+            return Turn(role, self._text(content, role), answers=answers)
+
+        calls = message.get("tool_calls") or message.get("function_call")
+        if speaker == "function_call":
+            calls, content = content, None
+        weight = message.get("weight")
+        if weight not in (None, 0, 1):
+            raise row.error(f"a turn has the weight {weight!r}. Use 0 to skip a reply and 1 to train on it.")
+        turn = Turn(
+            role,
+            self._text(content, role),
+            trained=trainable and weight != 0,
+            calls=tuple(map(self._call, _objects(row, calls, "a tool call"))),
+        )
+        if turn.trained and not turn.text.strip():
+            raise row.error("a reply is empty. Fill it in or remove the row.")
+        return turn
+
+    def _text(self, content: Any, role: Role) -> str:
+        in_parts = isinstance(content, list) and all(isinstance(p, dict) and "type" in p for p in content)
+        if not in_parts:
+            return self._row.as_text(content)
+        if other := next((part for part in content if part.get("text") is None), None):
+            if role == "tool":  # A tool may return any JSON.
+                return self._row.as_text(content)
+            raise self._row.error(f"a turn has a part of type {other['type']!r}. Only text can be used.")
+        return "\n".join(self._row.as_text(part["text"]) for part in content)
+
+    def _call(self, given: dict[str, Any]) -> ToolCall:
+        row, function = self._row, given.get("function", given)
+        if not isinstance(function, dict) or not _TOOL_NAME.fullmatch(row.as_text(function.get("name"))):
+            raise row.error("a tool call has no usable `name`. Give it the name of its function.")
+        arguments = function.get("arguments") or {}
+        if isinstance(arguments, str):
+            arguments = parse_cell(row, arguments, "a tool call's `arguments`")
+        if not isinstance(arguments, dict):
+            raise row.error("a tool call's `arguments` must be a JSON object.")
+        # A file's ids are random, so no model could learn them, and Mistral's insists on nine characters.
+        self._calls_seen += 1
+        call = ToolCall(f"call{self._calls_seen:05}", row.as_text(function["name"]), row.as_text(arguments))
+        self._unanswered.append((given.get("id"), call))
+        return call
+
+    def _answered(self, given_id: Any) -> ToolCall | None:
+        at = next((at for at, (known, _) in enumerate(self._unanswered) if known == given_id), 0)
+        return self._unanswered.pop(at)[1] if self._unanswered else None

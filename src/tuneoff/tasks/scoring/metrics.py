@@ -1,0 +1,69 @@
+"""Metrics by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from tuneoff.errors import InputError, import_extra, suggest
+from tuneoff.tasks.scoring.custom import load_scorer
+from tuneoff.tasks.scoring.judgement import Judge, Judgement
+from tuneoff.tasks.scoring.number import judge_number
+from tuneoff.tasks.scoring.structure import judge_json
+from tuneoff.tasks.scoring.symbolic import judge_math
+from tuneoff.tasks.scoring.text import judge_exact, judge_f1
+
+_JUDGES: dict[str, Judge] = {
+    "exact": judge_exact,
+    "number": judge_number,
+    "math": judge_math,
+    "f1": judge_f1,
+    "json": judge_json,
+}
+BUILT_IN_METRICS = (*_JUDGES, "loss")
+_LOSS_HAS_NO_SCORER = (
+    f"The metric loss comes from the model, not from its outputs. Score those with {', '.join(_JUDGES)} "
+    "or your own function."
+)
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    judge: Judge
+    fingerprint: str
+    """Changes whenever the scores could."""
+    higher_is_better: bool = True
+    generates: bool = True
+    """Whether it needs the model's outputs."""
+
+
+def get_metric(name: str) -> Metric:
+    if name == "loss":
+        return Metric(name, _refuse_outputs, name, higher_is_better=False, generates=False)
+    if name in _JUDGES:
+        if name == "math":
+            import_extra("math_verify", "math")  # Say so now, not after training.
+        return Metric(name, partial(_after_thinking, _JUDGES[name]), name)
+    if ":" in name:
+        return Metric(name, *load_scorer(name))
+    raise InputError(
+        f"Unknown metric {name!r}. {suggest(name, BUILT_IN_METRICS)} "
+        "Your own is written module:function or file.py:function."
+    )
+
+
+def get_scorer(name: str) -> Callable[[str, str], float]:
+    """A function that scores an output against a reference."""
+    metric = get_metric(name)
+    if not metric.generates:
+        raise InputError(_LOSS_HAS_NO_SCORER)
+    return lambda output, reference: metric.judge(output, reference).score
+
+
+def _after_thinking(judge: Judge, output: str, reference: str) -> Judgement:
+    """Reasoning models think aloud first, and some chat templates put an empty thought in every reply."""
+    return judge(output.rpartition("</think>")[2], reference.rpartition("</think>")[2])
+
+
+def _refuse_outputs(output: str, reference: str) -> Judgement:
+    raise InputError(_LOSS_HAS_NO_SCORER)

@@ -1,0 +1,31 @@
+"""The `math` scorer: symbolic equality, by math-verify."""
+
+import re
+import threading
+from typing import Any
+
+from tuneoff.errors import TuneoffError, import_extra
+from tuneoff.tasks.scoring.judgement import UNPARSED, Judgement
+from tuneoff.tasks.scoring.number import marked_statement, own_part
+
+_PROSE = re.compile(r"(?:^|\s)[A-Za-z]{3,}(?:[\s,]|$)")
+
+
+def judge_math(output: str, reference: str) -> Judgement:
+    math_verify = import_extra("math_verify", "math")
+    if threading.current_thread() is not threading.main_thread():
+        raise TuneoffError("The math scorer works only on the main thread, as its time limits use signals.")
+    given = _parse(math_verify, output)
+    if not given:
+        return UNPARSED
+    return Judgement(float(math_verify.verify(_parse(math_verify, reference), given)))
+
+
+def _parse(math_verify: Any, text: str) -> Any:
+    """math-verify sees LaTeX only between delimiters, and knows neither `####` nor invented questions."""
+    text = own_part(text)
+    statement = (marked_statement(text) or text).strip().removesuffix(".")
+    delimited = any(mark in statement.replace("\\$", "") for mark in ("$", "\\(", "\\["))
+    if not delimited and statement and not _PROSE.search(statement):
+        statement = f"${statement}$"
+    return math_verify.parse(statement)

@@ -1,0 +1,7 @@
+"""Examples become token ids and masks on disk, once a study."""
+
+from tuneoff.tasks.tokens.arrays import Tokenized, TokenizedSplit
+from tuneoff.tasks.tokens.encoding import decode, decode_output
+from tuneoff.tasks.tokens.rows import tokenize
+
+__all__ = ["Tokenized", "TokenizedSplit", "decode", "decode_output", "tokenize"]

@@ -1,0 +1,33 @@
+"""An example as text, in pieces that are trained or not."""
+
+from dataclasses import dataclass
+
+from tuneoff.tasks.examples import Completion, Filled
+from tuneoff.tasks.tokens.encoding import Encoder
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    pieces: list[str]
+    """Untrained and trained text by turns. The last piece is the target, up to its stop token."""
+    reference: str
+    opens_itself: bool = False
+    """Whether a chat template has decided on BOS, so that the tokenizer must not."""
+
+
+def lay_out_completion(example: Completion, encoder: Encoder) -> Layout:
+    target = without_stop(_escaped(example.target_pieces, encoder), [encoder.eos], encoder)
+    prompt = _escaped(example.prompt_pieces, encoder)
+    return Layout([prompt, target + encoder.eos], encoder.unescape(target).strip())
+
+
+def without_stop(text: str, stops: list[str], encoder: Encoder) -> str:
+    """Escaped text without the stop tokens that it spells at its end, since exactly one will follow."""
+    spellings = [*stops, *map(encoder.escape, stops)]
+    while spelled := next((each for each in spellings if text.rstrip().endswith(each)), None):
+        text = text.rstrip().removesuffix(spelled)
+    return text
+
+
+def _escaped(filled: Filled, encoder: Encoder) -> str:
+    return "".join(encoder.escape(piece) if at % 2 else piece for at, piece in enumerate(filled))

@@ -1,0 +1,128 @@
+"""Tokenise a task, a batch at a time, straight to disk."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from tuneoff.errors import InputError
+from tuneoff.files import replacing
+from tuneoff.tasks.examples import Chat, Example
+from tuneoff.tasks.task import Task
+from tuneoff.tasks.tokens.arrays import Tokenized, TokenizedSplit, TokenRow, append_rows, write_manifest
+from tuneoff.tasks.tokens.chat_layout import ChatLayouts
+from tuneoff.tasks.tokens.chat_template import TemplateError
+from tuneoff.tasks.tokens.encoding import Encoder
+from tuneoff.tasks.tokens.layout import Layout, lay_out_completion
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_BATCH_CHARACTERS = 500_000
+
+
+def tokenize(
+    task: Task,
+    tokenizer: "PreTrainedTokenizerBase",
+    folder: Path,
+    *,
+    loss_on: Literal["target", "all"] = "target",
+    max_length: int | None = None,
+) -> Tokenized:
+    """Write a task's tokens into `folder`. `loss_on` and `max_length` touch the training split alone."""
+    if max_length is not None and max_length < 2:
+        raise InputError("train.max_length must be at least 2, for a prompt and a target.")
+    encoder = Encoder(tokenizer)
+    has_chats = any(isinstance(examples[0], Chat) for examples in task.splits.values())
+    chats = ChatLayouts(encoder) if has_chats else None
+
+    with replacing(folder) as scratch:
+        scratch.mkdir()
+        for split, examples in task.splits.items():
+            for batch in _batches(examples):
+                layouts = [_lay_out(each, encoder, chats, task.sources[split]["path"]) for each in batch]
+                encoded = encoder.encode([layout.pieces for layout in layouts])
+                rows = [_row(*parts, encoder) for parts in zip(batch, layouts, encoded, strict=True)]
+                if split == "train":
+                    rows = [_for_training(row, loss_on, max_length, tokenizer.bos_token_id) for row in rows]
+                append_rows(scratch, split, rows)
+        stops = chats.template.stops if chats else [encoder.eos]
+        write_manifest(
+            scratch,
+            stop_token_ids=[encoder.id_of(stop) for stop in stops],
+            max_new_tokens=_room_for_targets(scratch),
+            max_length=max_length,
+            notes=chats.notes if chats else [],
+        )
+    return Tokenized.load(folder)
+
+
+def _batches(examples: Sequence[Example]) -> Iterator[Sequence[Example]]:
+    start = characters = 0
+    for end, example in enumerate(examples, start=1):
+        characters += len(example.prompt) + len(example.target)
+        if characters >= _BATCH_CHARACTERS or end == len(examples):
+            yield examples[start:end]
+            start, characters = end, 0
+
+
+def _lay_out(example: Example, encoder: Encoder, chats: ChatLayouts | None, origin: str) -> Layout:
+    if not isinstance(example, Chat):
+        return lay_out_completion(example, encoder)
+    assert chats is not None
+    try:
+        return chats.lay_out(example)
+    except TemplateError as error:
+        raise InputError(f"{origin}, row {example.id}: {error}. Change or remove this chat.") from error
+
+
+def _row(example: Example, layout: Layout, pieces: list[list[int]], encoder: Encoder) -> TokenRow:
+    opening = encoder.opening
+    if not layout.opens_itself and pieces[0][: len(opening)] != opening:
+        pieces[0] = opening + pieces[0]
+    if not pieces[0]:
+        # The first token needs one to be predicted from.
+        pieces[0] = [encoder.id_of(encoder.tokenizer.bos_token or encoder.eos)]
+    lengths = [len(piece) for piece in pieces]
+    length = sum(lengths)
+    return TokenRow(
+        example.id,
+        layout.reference,
+        tokens=np.fromiter(chain.from_iterable(pieces), np.int32, length),
+        trained=np.repeat([False, True] * (len(pieces) // 2), lengths),
+        prompt_length=length - lengths[-1],
+        uncut_length=length,
+        target_length=lengths[-1],
+    )
+
+
+def _for_training(row: TokenRow, loss_on: str, max_length: int | None, bos_id: int | None) -> TokenRow:
+    if max_length is not None and len(row.tokens) > max_length:
+        row = _cut(row, max_length, bos_id)
+    if loss_on == "all":
+        row.trained[:] = True
+    row.trained[0] = False
+    return row
+
+
+def _cut(row: TokenRow, max_length: int, bos_id: int | None) -> TokenRow:
+    """Take from the start of the prompt, down to half of `max_length`, and then from the target's end.
+
+    The cue that closes the prompt always stays. A cut target gets no stop token, as it did not end there.
+    """
+    prompt_length = min(row.prompt_length, max(max_length - row.target_length, max_length // 2))
+    kept = np.arange(max_length) + row.prompt_length - prompt_length
+    if row.tokens[0] == bos_id and prompt_length > 1:
+        kept[0] = 0
+    return replace(row, tokens=row.tokens[kept], trained=row.trained[kept], prompt_length=prompt_length)
+
+
+def _room_for_targets(folder: Path) -> int:
+    """A quarter more than the longest target, leaving aside one freak in a thousand."""
+    splits = TokenizedSplit(folder, "train"), TokenizedSplit(folder, "validation")
+    lengths = np.concatenate([split.target_lengths for split in splits])
+    return math.ceil(1.25 * int(np.quantile(lengths, 0.999, method="higher"))) + 4
