@@ -1,0 +1,66 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tuneoff import files
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+
+
+@given(JSON_VALUES)
+def test_json_is_strict_and_reads_back_as_it_was(value):
+    text = files.to_json(value)
+    json.loads(text, parse_constant=pytest.fail)
+    assert files.from_json(text) == value
+
+
+def test_nan_is_not_confused_with_null():
+    nan, null = files.from_json(files.to_json([math.nan, None]))
+    assert math.isnan(nan)
+    assert null is None
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_no_scratch(tmp_path):
+    def write_half():
+        with files.replacing(tmp_path / "a") as scratch:
+            scratch.write_text("ne")
+            raise KeyboardInterrupt
+
+    files.write_text(tmp_path / "a", "old")
+    with pytest.raises(KeyboardInterrupt):
+        write_half()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "old"}
+
+
+def test_a_folder_replaces_a_folder_whole(tmp_path):
+    files.write_text(tmp_path / "weights" / "old", "1")
+    with files.replacing(tmp_path / "weights") as scratch:
+        files.write_text(scratch / "inner" / "new", "123")
+    assert [path.name for path in (tmp_path / "weights").iterdir()] == ["inner"]
+    assert files.size_bytes(tmp_path) == 3
+
+
+def test_reading_lines_stops_at_a_torn_last_one_but_not_at_a_damaged_one(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    files.write_jsonl(path, [{"a": 1}])
+    path.write_text(path.read_text() + '{"a":')
+    assert list(files.read_jsonl(path)) == [{"a": 1}]
+    path.write_text(path.read_text() + "\n")
+    with pytest.raises(json.JSONDecodeError):
+        list(files.read_jsonl(path))
+
+
+def test_a_digest_follows_the_values_and_not_the_order_of_keys():
+    assert files.digest({"a": 1, "b": 2}) == files.digest({"b": 2, "a": 1}) != files.digest({"a": 2, "b": 1})
+
+
+def test_a_file_digest_is_its_sha256(tmp_path):
+    files.write_text(tmp_path / "a", "abc")
+    assert files.file_digest(tmp_path / "a").startswith("ba7816bf8f01cfea")
