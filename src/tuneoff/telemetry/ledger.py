@@ -1,7 +1,6 @@
 """Cutting a run into stretches, and charging each to the steps or to the phases that are open."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from tuneoff.telemetry.costs import UNMEASURED, PhaseCost, in_sequence
 from tuneoff.telemetry.meters import Memory, Meter
@@ -36,11 +35,12 @@ class Ledger:
         spent = None if joules is None or self._joules is None else joules - self._joules
         stretch = PhaseCost(ended - self._started, self.memory.peak_bytes, spent)
 
-        self._open = [(name, in_sequence(cost, stretch), held) for name, cost, held in self._open]
+        if self._open:
+            self._open = [(name, in_sequence(cost, stretch), held) for name, cost, held in self._open]
         if self.step_ended is not None:
             # The wait for the device was for these steps' work. What the host did after them was not.
             after = called - self.step_ended
-            steps = replace(stretch, seconds=ended - self._started - after) if after else stretch
+            steps = PhaseCost(ended - self._started - after, self.memory.peak_bytes, spent)
             self.window = in_sequence(self.window, in_sequence(self._next_step, steps))
             self._next_step = PhaseCost(after)
         elif not self._open:

@@ -23,7 +23,7 @@ from tuneoff.telemetry.sinks import Observers, Sink, as_list, check_sinks
 from tuneoff.telemetry.state import TrainState
 from tuneoff.telemetry.totals import Totals, per_second
 from tuneoff.telemetry.values import JSON_SCALARS, plain, snapshot
-from tuneoff.telemetry.window import Reduction, Reductions, merge_tallies, reduced, tally_steps
+from tuneoff.telemetry.window import COUNTS, Reduction, Reductions, merge_tallies, reduced, tally_steps
 
 
 class Recorder:
@@ -71,6 +71,8 @@ class Recorder:
         for name, count in (("log_interval", log_interval), ("smooth_window", smooth_window)):
             if type(count) is not int or count < 1:
                 raise InputError(f"{name} is a whole number of at least 1, not {count!r}.")
+        if not isinstance(state, TrainState | None):
+            raise InputError(f"state is a TrainState, not {state!r:.60}. See TrainState.from_dict and .load.")
         self._sinks = as_list(sinks)
         check_sinks(self._sinks)
         check_fields(console_fields)
@@ -116,8 +118,6 @@ class Recorder:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if not self._recording:
-            return
         failed = error_type is not None
         # A device that has failed may fail again when it is read, and must not hide the first error.
         with self._resources, suppress(*([Exception] if failed else [])):
@@ -196,7 +196,7 @@ class Recorder:
 
     @property
     def smoothed(self) -> dict[str, Any]:
-        """The latest row with its means and rates averaged over `smooth_window` rows; empty before the first."""
+        """The latest row, if any, with its means and rates averaged over `smooth_window` rows."""
         return rolling_mean(self._rows, {key for key, how in self._reductions.items() if how == "mean"})
 
     @property
@@ -222,7 +222,9 @@ class Recorder:
         with suppress(RuntimeError):  # What is known so far outlives a device that has failed.
             if self._recording:
                 self._ledger.cut()
-            values = reduced(tally_steps(self._steps, self._reductions))
+            # Reading any other key could mean gathering a sharded tensor from the other ranks.
+            counted = [{key: step.get(key) for key in (*COUNTS, "epoch")} for step in self._steps]
+            values = reduced(tally_steps(counted, self._reductions))
         return self._totals.after(len(self._steps), values, self._ledger.window)
 
     def _end_phase(self, ledger: Ledger, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from tuneoff.errors import InputError, import_extra, suggest
 from tuneoff.telemetry.console import Console
-from tuneoff.telemetry.trackers import Mlflow, TensorBoard, Wandb, WandbRun
+from tuneoff.telemetry.trackers import Mlflow, TensorBoard, Wandb, WandbRun, is_wandb
 
 # Each name is also that of a package, and of the extra that brings it.
 _TRACKERS: dict[str, type[Wandb | TensorBoard | Mlflow]] = {
@@ -54,7 +54,7 @@ class Observers:
         for number, sink in enumerate(sinks, start=1):
             label = f"Sink {number} ({sink if isinstance(sink, str) else type(sink).__name__})"
             if not isinstance(sink, str):
-                self._sinks.append((label, WandbRun(sink) if hasattr(type(sink), "define_metric") else sink))
+                self._sinks.append((label, WandbRun(sink) if is_wandb(sink) else sink))
             elif sink == "console":
                 self._sinks.append((label, console))
             else:

@@ -63,6 +63,8 @@ class TrainState(_Stored):
             value = plain(getattr(self, item.name))
             if not (value is item.default or (is_number(value) and value >= 0)):
                 raise InputError(f"TrainState.{item.name} is a number that is not negative, not {value!r}.")
+            if item.type is int and type(value) is not int:
+                raise InputError(f"TrainState.{item.name} is a whole number, not {value!r}.")
             object.__setattr__(self, item.name, value)
 
 

@@ -1,9 +1,11 @@
 """The running totals of a run, from which both its state and its summary are made."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from tuneoff.errors import InputError
 from tuneoff.telemetry.costs import MemoryStats, PhaseCost, Summary, in_sequence
 from tuneoff.telemetry.state import TrainState
 from tuneoff.telemetry.values import is_number
@@ -32,8 +34,11 @@ class Totals(NamedTuple):
         """The totals once a window with these reduced values is added."""
         counts = self.counts.copy()
         for key in COUNTS:
-            if is_number(values.get(key)):
-                counts[key] = counts.get(key, 0) + round(values[key])
+            if (count := values.get(key)) is None:
+                continue
+            if not (is_number(count) and 0 <= count < math.inf):
+                raise InputError(f"{key} is how many there were in a step, not {count!r:.60}.")
+            counts[key] = counts.get(key, 0) + round(count)
         epoch = values["epoch"] if is_number(values.get("epoch")) else self.epoch
         return Totals(self.steps + steps, epoch, counts, in_sequence(self.train, cost), self.untimed_tokens)
 

@@ -1,7 +1,8 @@
-"""Sinks for experiment trackers. Each is made from the log's path and header, and imports its package late."""
+"""Sinks for experiment trackers. Each is made from the log's path and header."""
 
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,8 +11,14 @@ from typing import Any
 from tuneoff.errors import import_extra
 
 
+def is_wandb(sink: object) -> bool:
+    """Whether a sink is a wandb run, or the module that stands for the current one."""
+    wandb = sys.modules.get("wandb")
+    return wandb is not None and (sink is wandb or isinstance(sink, wandb.Run))
+
+
 class WandbRun:
-    """Logs against a step metric of our own: wandb drops rows whose built-in step goes back after a resume."""
+    """Has a step metric of its own: wandb drops rows whose built-in step goes back after a resume."""
 
     def __init__(self, run: Any) -> None:
         self._run = run

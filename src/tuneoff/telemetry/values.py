@@ -12,19 +12,23 @@ JSON_SCALARS = frozenset({int, float, str, bool, type(None)})
 def snapshot(value: Any) -> Any:
     """A copy that later changes cannot reach. A tensor loses its graph and stays on its device."""
     torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        return value.detach().clone()
-    return plain(value)
+    if not (torch and isinstance(value, torch.Tensor)):
+        return plain(value)
+    # A number in the host's own memory has no device to wait for, and is ten times cheaper read than copied.
+    if type(value) is torch.Tensor and value.is_cpu and value.ndim == 0:
+        number = value.item()
+        return number if type(number) in JSON_SCALARS else plain(number)
+    return value.detach().clone()
 
 
 def fetch(snapshots: Sequence[Any]) -> Sequence[Any]:
     """Snapshots as plain values. Like tensors leave their device in one transfer."""
     torch = sys.modules.get("torch")
     first = snapshots[0]
-    if torch and type(first) is torch.Tensor and first.ndim == 0:
-        form = (first.dtype, first.device, 0)
-        if all(type(one) is torch.Tensor and (one.dtype, one.device, one.ndim) == form for one in snapshots):
-            return torch.stack(snapshots).tolist()  # type: ignore[no-any-return]
+    if torch and type(first) is torch.Tensor:
+        form = (first.dtype, first.device, first.shape)
+        if all(type(one) is torch.Tensor and (one.dtype, one.device, one.shape) == form for one in snapshots):
+            snapshots = torch.stack(snapshots).cpu()
     return [plain(value) for value in snapshots]
 
 

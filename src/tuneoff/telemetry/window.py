@@ -21,9 +21,8 @@ class Reductions(dict[str, Reduction]):
     def __init__(self, declared: Mapping[str, Reduction]) -> None:
         for key, reduction in declared.items():
             if reduction not in get_args(Reduction):
-                raise InputError(
-                    f"{reduction!r} is no way to reduce {key!r}. {suggest(str(reduction), get_args(Reduction))}"
-                )
+                cure = suggest(str(reduction), get_args(Reduction))
+                raise InputError(f"{reduction!r} is no way to reduce {key!r}. {cure}")
             if key in COUNTS and reduction != "sum":
                 raise InputError(f"{key!r} is a count and is always summed. Log a copy under another name.")
         super().__init__({"lr": "last", "epoch": "last", **dict.fromkeys(COUNTS, "sum"), **declared})
@@ -33,7 +32,7 @@ class Reductions(dict[str, Reduction]):
         return self[key]
 
 
-def tally_steps(steps: Sequence[Mapping[str, Any]], reductions: Reductions) -> dict[str, Tally]:
+def tally_steps(steps: Sequence[dict[str, Any]], reductions: Reductions) -> dict[str, Tally]:
     columns = _columns(steps)
     tallies: dict[str, Tally] = {}
     for key, column in columns.items():
@@ -70,15 +69,18 @@ def reduced(tallies: Mapping[str, Tally]) -> dict[str, Any]:
     }
 
 
-def _columns(steps: Sequence[Mapping[str, Any]]) -> dict[str, Sequence[Any]]:
-    keys: dict[str, Any] = {}
-    for step in steps:
-        keys |= step
-    columns: dict[str, Sequence[Any]] = {}
-    for key in keys:
-        column = [step.get(key) for step in steps]
-        columns[key] = column if JSON_SCALARS.issuperset(map(type, column)) else fetch(column)
-    return columns
+def _columns(steps: Sequence[dict[str, Any]]) -> dict[str, Sequence[Any]]:
+    """Each key's plain values, with None for a step that lacks it."""
+    layouts = set(map(tuple, steps))
+    if len(layouts) == 1:  # As in nearly every loop, and then transposing is all there is to do.
+        columns = zip(steps[0], zip(*map(dict.values, steps), strict=True), strict=True)
+    else:
+        keys = dict.fromkeys(key for step in steps for key in step)
+        columns = zip(keys, zip(*(map(step.get, keys) for step in steps), strict=True), strict=True)
+    return {
+        key: column if JSON_SCALARS.issuperset(map(type, column)) else fetch(column)
+        for key, column in columns
+    }
 
 
 def _weighted(losses: Sequence[Any], trained_tokens: Sequence[Any]) -> Tally:
