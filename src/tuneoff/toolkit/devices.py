@@ -108,7 +108,7 @@ def _meter(device: str, pid: int) -> Meter:
 def measure_peak_flops(
     device: Device | None = None, dtype: DTypeLike | None = None, *, seconds: float = 1.0
 ) -> PeakFlops:
-    """The best speed of a large matrix product, as a Recorder's `peak_flops` for a device with no data sheet."""
+    """The best speed of a large matrix product: a Recorder's `peak_flops` where there is no data sheet."""
     device = torch.device(resolve_device(device or best_device()))
     size = 1024 if device.type == "cpu" else 8192
     # Zeros would flatter a GPU, whose clock depends on its power draw. Our own generator spares the run's.

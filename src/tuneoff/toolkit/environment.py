@@ -38,7 +38,7 @@ def environment_report(path: StrPath | None = None) -> str:
     """`describe_environment` as text, which is also written to `path` if one is given."""
     environment = describe_environment()
     system, build = environment["system"], environment["torch_build"]
-    cores = f"{system['usable_cores']} usable, {system['physical_cores']} physical, {system['logical_cores']} logical"
+    cores = ", ".join(f"{system[f'{kind}_cores']} {kind}" for kind in ("usable", "physical", "logical"))
     facts = [
         *((name, _version_text(package)) for name, package in environment["versions"].items()),
         ("CUDA", build["cuda"] or "not in this build of torch"),
@@ -48,7 +48,7 @@ def environment_report(path: StrPath | None = None) -> str:
         ("System", system["platform"]),
         ("CPU cores", f"{cores}; torch uses {build['threads']}"),
     ]
-    devices = [("device", "name", "capability", "fast dtype", *_MEMORY_KINDS)]
+    devices: list[tuple[str, ...]] = [("device", "name", "capability", "fast dtype", *_MEMORY_KINDS)]
     for device in environment["devices"]:
         sizes = (device[f"{kind}_memory_bytes"] for kind in _MEMORY_KINDS)
         described = (device["device"], device["name"], device["capability"] or "-", device["fast_dtype"])

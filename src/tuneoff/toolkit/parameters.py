@@ -38,7 +38,7 @@ def count_parameters(model: nn.Module) -> ParameterCount:
 
 
 def parameter_report(model: nn.Module, path: StrPath | None = None) -> str:
-    """The totals, then the name, shape and count of each trainable tensor. Also written to `path`, if given."""
+    """The totals, then each trainable tensor's name, shape and count. Also written to `path`, if given."""
     rows = [
         (name, str(list(_true_shape(parameter))), f"{weight_count(parameter):,}")
         for name, parameter in model.named_parameters()

@@ -11,6 +11,8 @@ import torch
 from tuneoff.errors import InputError
 from tuneoff.toolkit.dtypes import DTypeLike, parse_dtype
 
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+
 
 def to_tensors(data: Any, dtype: DTypeLike | None = None, device: str | torch.device | None = None) -> Any:
     """Turn the numbers in a nested structure into tensors.
@@ -25,7 +27,8 @@ def to_tensors(data: Any, dtype: DTypeLike | None = None, device: str | torch.de
     if isinstance(data, list | tuple | range) and not all(map(_is_number, data)):
         rows = [to_tensors(row, dtype, device) for row in data]
         if all(isinstance(row, torch.Tensor) and row.shape == rows[0].shape for row in rows):
-            return torch.stack([row.to(_common_dtype(rows)) for row in rows])
+            common = _common_dtype(rows)
+            return torch.stack([row.to(common) for row in rows])
         return rows
     if isinstance(data, np.ndarray):
         if data.dtype.kind not in "biufc":
@@ -145,7 +148,10 @@ def _has_rows(value: Any) -> bool:
 
 
 def _common_dtype(rows: Iterable[torch.Tensor]) -> torch.dtype:
-    return functools.reduce(torch.promote_types, {row.dtype for row in rows})
+    dtypes = {row.dtype for row in rows}
+    if len(dtypes) > 1:  # torch cannot promote these, though token ids are often stored in them.
+        dtypes = {torch.int64 if dtype in _WIDE_UNSIGNED else dtype for dtype in dtypes}
+    return functools.reduce(torch.promote_types, dtypes)
 
 
 def _holding(dtype: torch.dtype, value: float) -> torch.dtype:

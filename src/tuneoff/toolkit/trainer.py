@@ -42,7 +42,7 @@ class MonitorCallback(TrainerCallback):  # type: ignore[misc]
         self._active = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._training.close()  # A call of `train` that raised never reached `on_train_end`.
+        self._training.close()  # In case an earlier `train` failed outside its epochs.
         self._trainer = trainer = _calling_trainer()
         found = {
             "device": str(args.device),
@@ -56,10 +56,14 @@ class MonitorCallback(TrainerCallback):  # type: ignore[misc]
             "settings": {**args.to_dict(), **(self._options.get("settings") or {})},
         }
         self.recorder = self._training.enter_context(Recorder(**(found | self._options | merged)))
-        self._training.enter_context(_wrapping(trainer, "training_step", self._micro_batch))
-        self._training.enter_context(_wrapping(trainer, "evaluate", self._in_phase("evaluate")))
-        self._training.enter_context(_wrapping(trainer, "_save_checkpoint", self._save))
-        self._training.enter_context(_wrapping(trainer.callback_handler, "on_save", self._in_phase("save")))
+        for owner, name, wrapper in (
+            (trainer, "_run_epoch", self._closing_on_error),
+            (trainer, "training_step", self._micro_batch),
+            (trainer, "evaluate", self._in_phase("evaluate")),
+            (trainer, "_save_checkpoint", self._save),
+            (trainer.callback_handler, "on_save", self._in_phase("save")),
+        ):
+            self._training.enter_context(_wrapping(owner, name, wrapper))
         # Starting the loader's workers and skipping the batches before a resume are no step's work.
         self._training.push(self._starting)
         self._starting.enter_context(self.recorder.phase("start"))
@@ -83,13 +87,24 @@ class MonitorCallback(TrainerCallback):  # type: ignore[misc]
         self._active = False
         self._training.close()
 
-    def _micro_batch(self, training_step: Callable[..., Any], model: Any, inputs: Any, *rest: Any) -> Any:
+    def _closing_on_error(self, run_epoch: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """No callback hears of an error, and the log would lose its last window and its summary."""
+        try:
+            return run_epoch(*args, **kwargs)
+        except BaseException:
+            self._active = False
+            with self._training:
+                raise
+
+    def _micro_batch(
+        self, training_step: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         self._starting.close()
         counts = _count(inputs, self._trainer.model) if isinstance(inputs, Mapping) else {}
         if self.recorder.flops_per_token is None and "tokens" in counts:
             length = counts["computed_tokens"] // max(int(counts["samples"]), 1)
             self.recorder.flops_per_token = flops_per_token(self._trainer.model, length)
-        loss = training_step(model, inputs, *rest)
+        loss = training_step(model, inputs, *args, **kwargs)
         # Each micro-batch's loss is already divided so that the step's loss is their sum.
         for key, value in {**counts, "accumulation_steps": 1, "loss": loss.detach().float()}.items():
             self._values[key] = self._values.get(key, 0) + value

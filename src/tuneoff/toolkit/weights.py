@@ -12,7 +12,9 @@ from tuneoff.toolkit.dtypes import DTypeLike, parse_dtype
 _Model = TypeVar("_Model", bound=nn.Module)
 
 # What PEFT, torch.compile and activation checkpointing insert into the path of a parameter.
-_INNER_WRAPPERS = re.compile(r"(?<![^.])(base_layer|original_module|_orig_mod|_checkpoint_wrapped_module)\.")
+_INNER_WRAPPERS = re.compile(
+    r"(?<![^.])(base_layer|original_module|modules_to_save\.[^.]+|_orig_mod|_checkpoint_wrapped_module)\."
+)
 
 
 def freeze_layers(model: nn.Module, names: str | Iterable[str]) -> int:
