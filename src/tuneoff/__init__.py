@@ -10,17 +10,28 @@ if TYPE_CHECKING:
     from tuneoff.compare import Comparison, compare_runs
     from tuneoff.errors import InputError, TuneoffError
     from tuneoff.spec import Study
-    from tuneoff.study import run_study
+    from tuneoff.study import check_study, rescore, run_study
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "InputError", "Study", "TuneoffError", "compare_runs", "run_study"]
+__all__ = [
+    "Comparison",
+    "InputError",
+    "Study",
+    "TuneoffError",
+    "check_study",
+    "compare_runs",
+    "rescore",
+    "run_study",
+]
 
 _HOMES = {
     "Comparison": "compare",
     "InputError": "errors",
     "Study": "spec",
     "TuneoffError": "errors",
+    "check_study": "study",
     "compare_runs": "compare",
+    "rescore": "study",
     "run_study": "study",
 }
 _LIBRARIES = ("compare", "tasks", "telemetry", "toolkit")

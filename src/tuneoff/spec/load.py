@@ -36,7 +36,9 @@ def load_study(study: StudyLike, overrides: Iterable[str] = ()) -> Study:
         folder, origin = Path(study).absolute().parent, str(study)
         written = read_yaml(Path(study))
     if not isinstance(written, dict):
-        raise InputError(f"{origin} is not a study: it should be YAML with at least `model` and `data.train`.")
+        raise InputError(
+            f"{origin} is not a study: it should be YAML with at least `model` and `data.train`."
+        )
     for override in overrides:
         written = _apply(written, override)
     return _anchored(Study.parse(written, origin), folder)

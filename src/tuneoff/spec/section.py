@@ -15,11 +15,13 @@ _RIVAL_KEYS = {"steps": "epochs", "epochs": "steps"}
 
 def _refuse_booleans(given: Any) -> Any:
     if isinstance(given, bool):
-        raise ValueError("give a whole number, not true or false")
+        raise ValueError("give a number, not true or false")
     return given
 
 
 Count = Annotated[int, BeforeValidator(_refuse_booleans), Field(gt=0, le=10**9)]
+Positive = Annotated[float, BeforeValidator(_refuse_booleans), Field(gt=0)]
+NonNegative = Annotated[float, BeforeValidator(_refuse_booleans), Field(ge=0)]
 
 
 class Section(BaseModel):
@@ -105,6 +107,7 @@ def _wanted(error: ErrorDetails) -> str:
         "string_too_short": "not be empty",
         "string_type": "be text (put it in quotes)",
         "string_pattern_mismatch": "hold no control characters",
+        "bool_parsing": "be true or false",
         "float_parsing": "be a number",
         "int_parsing": "be a whole number",
     }

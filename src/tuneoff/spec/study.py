@@ -8,14 +8,12 @@ from pydantic import (
     BeforeValidator,
     Field,
     JsonValue,
-    NonNegativeFloat,
-    PositiveFloat,
     field_validator,
     model_validator,
 )
 
 from tuneoff.spec.data import DataSettings, Source
-from tuneoff.spec.section import Count, Section
+from tuneoff.spec.section import Count, NonNegative, Positive, Section
 
 MOST_SEEDS = 100
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
@@ -66,11 +64,11 @@ class ModelSettings(Section):
 class TrainSettings(Section):
     steps: Count | None = None
     """Optimizer steps. 200 when neither this nor `epochs` is given."""
-    epochs: PositiveFloat | None = None
+    epochs: Positive | None = None
     """Passes over the training split, in place of `steps`."""
     batch_size: Count = 8
     """Examples per optimizer step."""
-    lr: PositiveFloat | Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] | Literal["auto"] = "auto"
+    lr: Positive | Annotated[tuple[Positive, ...], Field(min_length=1)] | Literal["auto"] = "auto"
     """The peak learning rate: a number, a list to choose from on validation, or `auto` for the preset's."""
     loss_on: Literal["target", "all"] = "target"
     """Which tokens of an example are trained."""
@@ -82,9 +80,9 @@ class TrainSettings(Section):
     """Passed to the optimizer, such as `weight_decay`. A candidate drops an inherited one with `null`."""
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     """How the rate falls after warm-up."""
-    warmup: NonNegativeFloat = 0.1
+    warmup: NonNegative = 0.1
     """Below 1, the share of the steps over which the rate rises; from 1 up, their number."""
-    clip_norm: NonNegativeFloat | None = 1.0
+    clip_norm: NonNegative | None = 1.0
     """The largest gradient norm. 0 or `null` turns clipping off."""
     amp: Annotated[bool | Literal["auto", "bfloat16", "float16"], AnySpelling] = "auto"
     """Mixed precision. `auto` uses it only for full fine-tuning with `dtype: auto`, where it is fast."""
@@ -140,6 +138,8 @@ class ForgettingSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, given: Any) -> Any:
+        if given is True:
+            return {}
         return {"text": given} if isinstance(given, str | Path) else given
 
 
@@ -189,7 +189,7 @@ class Study(Section):
     """The ways of fine-tuning to compare."""
     seeds: tuple[Seed, ...] = Field(default=(0, 1, 2), min_length=1, max_length=MOST_SEEDS)
     """How many times each candidate is trained, or a list of the seeds themselves."""
-    margin: NonNegativeFloat = 0.03
+    margin: NonNegative = 0.03
     """A difference that does not matter, in the metric's own units."""
     keep: Literal["all", "best", "none"] = "all"
     """Whose weights stay on disk: every final run's, each candidate's best on validation, or none."""

@@ -39,6 +39,8 @@ class Result(Record):
     status: Status
     cause: str | None = None
     """Why the run is not `done`."""
+    bad_input: bool = False
+    """Whether the cause lies in what the user gave, such as unreadable weights or a scorer that raises."""
     started_at: str | None = None
     total_seconds: float | None = None
     processes: int = 1
@@ -67,7 +69,6 @@ class Result(Record):
     hardware: str | None = None
     device_shared: bool | None = None
     """Whether another process used the GPU, which makes the costs unreliable."""
-    warnings: tuple[str, ...] = ()
     provenance: dict[str, JsonValue] = {}
 
 

@@ -44,7 +44,9 @@ class StudyFolder:
         except Timeout:
             raise InputError(f"Another tuneoff is working in {self.path}. Wait for it to end.") from None
         except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
+            ) from None
         try:
             yield
         finally:

@@ -32,5 +32,6 @@ def read_record(path: Path, kind: type[RecordT]) -> RecordT:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedError(f"{path} is damaged.") from error
     raise InputError(
-        f"{path} has format version {version}, and this tuneoff reads up to {FORMAT_VERSION}. Upgrade tuneoff."
+        f"{path} has format version {version}, and this tuneoff reads up to {FORMAT_VERSION}. "
+        "Upgrade tuneoff."
     )

@@ -1,0 +1,3 @@
+from tuneoff.cli import main
+
+main()

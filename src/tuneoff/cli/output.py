@@ -1,0 +1,67 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+import typer
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from tuneoff.errors import TuneoffError
+
+if TYPE_CHECKING:
+    from tuneoff.compare import Comparison
+
+SOME_RUNS_FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+_WIDTH_OFF_A_TERMINAL = 200
+
+
+@contextmanager
+def guarded(as_json: bool) -> Iterator[None]:
+    """Turn a user's mistake into a message, and keep what libraries or scorers print off stdout."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (TuneoffError, OSError) as error:
+        about_a_file = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}." if about_a_file else str(error)  # type: ignore[union-attr]
+        complain(message)
+        if as_json:
+            print_json({"error": message})
+        raise typer.Exit(BAD_INPUT) from None
+    except KeyboardInterrupt:
+        complain("Interrupted. Finished runs are stored, and the same command carries on from them.", "")
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def complain(message: str, label: str = "Error: ") -> None:
+    from tuneoff.report import printable
+
+    Console(stderr=True).print(Text.assemble((label, "bold red"), printable(message)), soft_wrap=True)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False, default=str))
+
+
+def show(*parts: RenderableType) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_OFF_A_TERMINAL
+    for part in parts:
+        console.print(part)
+
+
+def show_comparison(comparison: "Comparison", as_json: bool) -> None:
+    from tuneoff.report import render_comparison
+
+    if as_json:
+        print_json(comparison.to_dict())
+    else:
+        show(render_comparison(comparison))

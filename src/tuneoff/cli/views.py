@@ -1,0 +1,110 @@
+"""What `init`, `check` and `methods` print."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import typer
+from rich.console import RenderableType
+from rich.text import Text
+
+from tuneoff.cli import output
+from tuneoff.report import plain_table, printable
+from tuneoff.study import Audit
+from tuneoff.tasks import Proposal
+
+_MOST_CHARACTERS_SHOWN = 1200
+
+
+def show_draft(proposal: Proposal, path: Path, as_json: bool) -> None:
+    if as_json:
+        output.print_json({"study": str(path), **asdict(proposal)})
+        return
+    found = f"Wrote {path}: {proposal.rows:,} rows ({proposal.format}), scored with {proposal.metric}."
+    output.show(Text(printable(f"{found}\nNext: tuneoff check {shlex.quote(str(path))}")))
+
+
+def show_audit(audit: Audit, as_json: bool) -> None:
+    if as_json:
+        output.print_json(audit.to_dict())
+    elif audit.splits:
+        output.show(*_audit_parts(audit))
+    if audit.has_errors:
+        for problem in audit.problems:
+            if problem.level == "error":
+                output.complain(problem.message)
+        raise typer.Exit(output.BAD_INPUT)
+
+
+def _audit_parts(audit: Audit) -> Iterator[RenderableType]:
+    yield Text("The first training example, with its trained tokens in [[brackets]]:", "bold")
+    yield Text.assemble(*_marked(audit.examples[0].segments), "\n")
+    yield plain_table(
+        ["split", "rows", "shortest", "median", "longest", "trained share", "too long", "duplicates"],
+        [
+            [
+                name,
+                *(f"{n:,.0f}" for n in (split.rows, split.min_tokens, split.median_tokens, split.max_tokens)),
+                f"{split.trained_share:.0%}",
+                f"{split.too_long:,}",
+                f"{split.duplicates:,}",
+            ]
+            for name, split in audit.splits.items()
+        ],
+    )
+    yield ""
+    yield plain_table(
+        ["candidate", "type", "dtype", "steps", "rate", "trainable parameters"],
+        [
+            [
+                row.name,
+                row.peft_type or "full",
+                str(row.dtype),
+                f"{row.steps:,}",
+                ", ".join(f"{rate:g}" for rate in row.rates),
+                f"{row.trainable_parameters:,}" if row.trainable_parameters else "known once loaded",
+            ]
+            if row.valid
+            else [row.name, "invalid"]
+            for row in audit.candidates
+        ],
+    )
+    because = f", because {audit.metric_reason.rstrip('.')}" if audit.metric_reason else ""
+    yield Text(printable(f"\nScored with {audit.metric}{because}."))
+    if audit.smallest_difference:
+        yield (
+            f"Outputs may take {audit.max_new_tokens} tokens. With {audit.splits['test'].rows:,} test rows, "
+            f"a difference in accuracy under about {audit.smallest_difference:.3f} is unlikely to show."
+        )
+    for problem in audit.problems:
+        if problem.level == "warning":
+            yield Text(printable(f"Warning: {problem.message}"), "yellow")
+    if not audit.problems:
+        yield "No problems found."
+
+
+def _marked(segments: Iterable[tuple[str, bool]]) -> Iterator[tuple[str, str]]:
+    for text, trained in segments:
+        if len(text) > _MOST_CHARACTERS_SHOWN:
+            text = f"{text[: _MOST_CHARACTERS_SHOWN // 2]} [...] {text[-_MOST_CHARACTERS_SHOWN // 2 :]}"
+        yield (f"[[{printable(text)}]]", "green") if trained else (printable(text), "")
+
+
+def show_methods(as_json: bool) -> None:
+    from tuneoff.engine import NEEDS_OTHER_INPUTS, PRESETS, peft_types
+
+    presets = [
+        {"name": name, "peft_type": preset.peft_type, "lr": preset.lr, "summary": preset.summary}
+        for name, preset in PRESETS.items()
+    ]
+    usable = [name for name in peft_types() if name not in NEEDS_OTHER_INPUTS]
+    if as_json:
+        output.print_json({"presets": presets, "peft_types": usable, "unsupported": NEEDS_OTHER_INPUTS})
+        return
+    rows = [[name, f"{preset.lr:g}", preset.summary] for name, preset in PRESETS.items()]
+    output.show(
+        plain_table(["preset", "rate", "what it trains"], rows, left=(0, 2)),
+        Text(f"\nPEFT types, with PEFT's own defaults: {', '.join(usable).lower()}.\n"),
+        *(Text(f"Not {name.lower()}: {reason}.") for name, reason in NEEDS_OTHER_INPUTS.items()),
+    )

@@ -1,0 +1,17 @@
+"""Intervals, the verdict and Pareto fronts, from stored runs alone."""
+
+from tuneoff.compare.api import compare_runs
+from tuneoff.compare.comparison import CandidateSummary, Comparison, Preference, Verdict
+from tuneoff.compare.intervals import Interval, paired_difference, score_interval, smallest_visible_difference
+
+__all__ = [
+    "CandidateSummary",
+    "Comparison",
+    "Interval",
+    "Preference",
+    "Verdict",
+    "compare_runs",
+    "paired_difference",
+    "score_interval",
+    "smallest_visible_difference",
+]

@@ -1,0 +1,91 @@
+"""From stored runs to a Comparison."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuneoff.compare.comparison import COSTS, Comparison, Cost, Preference
+from tuneoff.compare.evidence import Entry, Evidence
+from tuneoff.compare.gather import gather
+from tuneoff.compare.pareto import pareto_front
+from tuneoff.compare.verdict import Judge
+from tuneoff.errors import InputError, suggest
+from tuneoff.files import StrPath
+from tuneoff.spec import MetricRef, Study, anchored_metric
+
+
+def compare_runs(
+    *paths: StrPath, metric: str | None = None, margin: float | None = None, prefer: Preference = "memory"
+) -> Comparison:
+    """Compare the candidates in study folders or run folders.
+
+    Args:
+        metric: one of the metrics under which the runs were scored. By default, the latest.
+        margin: a difference that does not matter. By default, the study's.
+        prefer: the cost that breaks a tie.
+    """
+    if not paths:
+        raise InputError("Name at least one folder of stored runs.")
+    if prefer not in COSTS:
+        raise InputError(f"prefer: there is no cost called {prefer!r}. {suggest(prefer, COSTS)}")
+    if margin is not None and not 0 <= margin < math.inf:
+        raise InputError(f"margin: {margin} will not do. It should be 0 or more.")
+    evidence = gather([Path(path) for path in paths], metric and anchored_metric(metric, Path.cwd()))
+    scored_by = _one_metric(evidence)
+    if margin is None:
+        margin = min(evidence.margins, default=Study.model_fields["margin"].default)
+    judge = Judge(scored_by is None or scored_by.higher_is_better, margin, prefer)
+    baseline = _one_baseline(evidence)
+    return Comparison(
+        verdict=judge.verdict(evidence.entries, baseline),
+        candidates=tuple(entry.summary for entry in evidence.entries),
+        baseline=baseline.summary if baseline else None,
+        pareto={cost: _front(evidence.entries, cost, judge) for cost in COSTS.values()},
+        metric=scored_by.name if scored_by else "score",
+        higher_is_better=judge.higher_is_better,
+        margin=margin,
+        warnings=tuple(dict.fromkeys([*evidence.warnings, *_caveats(evidence.entries)])),
+    )
+
+
+def _one_metric(evidence: Evidence) -> MetricRef | None:
+    runs = [run for entry in evidence.entries + evidence.baselines for run in entry.runs]
+    scored = [run for run in runs if run.result.status == "done"] or runs
+    metrics = {run.metric.fingerprint: run.metric for run in scored if run.metric}
+    if len(metrics) > 1:
+        names = ", ".join(metric.name for metric in metrics.values())
+        raise InputError(
+            f"These runs were scored by different metrics ({names}). Use `tuneoff rescore` on them."
+        )
+    return next(iter(metrics.values()), None)
+
+
+def _one_baseline(evidence: Evidence) -> Entry | None:
+    """Studies of different models or data have different baselines, and none of them stands for all."""
+    finished = [entry for entry in evidence.baselines if entry.score]
+    if len({(entry.test_data, entry.score) for entry in finished}) > 1:
+        evidence.warnings.append("These runs have different untrained baselines, so none is shown.")
+        return None
+    return next(iter(finished or evidence.baselines), None)
+
+
+def _front(entries: list[Entry], cost: Cost, judge: Judge) -> list[str]:
+    points = {
+        entry.name: (judge.goodness(entry), spent)
+        for entry in entries
+        if entry.ending.status == "done"
+        and entry.score
+        and (spent := getattr(entry.summary, cost)) is not None
+    }
+    return pareto_front(points)
+
+
+def _caveats(entries: list[Entry]) -> Iterator[str]:
+    hardware = sorted({name for entry in entries for name in entry.summary.hardware})
+    if len(hardware) > 1:
+        yield f"Times and memory come from different hardware ({'; '.join(hardware)}) and do not compare."
+    if len({entry.test_data for entry in entries if entry.finished}) > 1:
+        yield "Scores come from different test data and do not compare."
+    for entry in entries:
+        if entry.summary.device_shared:
+            yield f"{entry.name} shared its GPU with another process, so its costs are unreliable."

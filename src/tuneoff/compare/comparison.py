@@ -1,0 +1,85 @@
+"""What a comparison says. `run --json` and `compare --json` print exactly this."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from tuneoff.compare.intervals import Interval
+from tuneoff.store import Backend, Status
+
+Cost = Literal["peak_memory_bytes", "checkpoint_bytes", "train_seconds"]
+Preference = Literal["memory", "size", "time"]
+COSTS: dict[Preference, Cost] = {
+    "memory": "peak_memory_bytes",
+    "size": "checkpoint_bytes",
+    "time": "train_seconds",
+}
+
+
+@dataclass(frozen=True)
+class CandidateSummary:
+    """Costs are per run, as the median over seeds. What was not measured is None."""
+
+    name: str
+    status: Status
+    cause: str | None
+    lr: float | None
+    seeds: tuple[int, ...]
+    score: Interval | None
+    unparsed: float | None
+    """The share of test outputs in which the scorer found no answer."""
+    cut_off: float | None
+    """The share of test outputs that the length limit ended."""
+    forgetting: float | None
+    train_seconds: float | None
+    test_seconds: float | None
+    tokens_per_second: float | None
+    peak_memory_bytes: int | None
+    checkpoint_bytes: int | None
+    trainable_parameters: int | None
+    total_parameters: int | None
+    backend: Backend
+    fallbacks: dict[str, str]
+    hardware: tuple[str, ...]
+    device_shared: bool
+    runs: tuple[str, ...]
+    """The folders of its final runs, in seed order."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Literal["winner", "tie", "undecided"]
+    pick: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    candidates: tuple[CandidateSummary, ...]
+    """In the study's order."""
+    baseline: CandidateSummary | None
+    """The untrained model."""
+    pareto: dict[Cost, list[str]]
+    """For each cost, the candidates that no other beats in both score and cost, best score first."""
+    metric: str
+    higher_is_better: bool
+    margin: float
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        document: dict[str, Any] = _as_json(asdict(self))
+        document["baseline"] = document["baseline"] or {"score": None}
+        for summary in [*document["candidates"], document["baseline"]]:
+            summary["score"] = summary["score"] or {"mean": None, "low": None, "high": None}
+        return document
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Backend):
+        return value.model_dump()
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,138 @@
+"""What is known about candidates, wherever it was read from."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean, median
+
+import numpy as np
+
+from tuneoff.compare.comparison import CandidateSummary
+from tuneoff.compare.intervals import (
+    Interval,
+    Scores,
+    paired_difference,
+    proportion_interval,
+    score_interval,
+    unpaired_difference,
+)
+from tuneoff.spec import MetricRef
+from tuneoff.store import Backend, PathName, Result
+
+
+@dataclass(frozen=True)
+class RunEvidence:
+    path: str
+    result: Result
+    seed: int | None = None
+    lr: float | None = None
+    metric: MetricRef | None = None
+    test_data: str | None = None
+    """Equal for runs that were tested on the same items."""
+    scores: Scores | None = None
+    """One for each test item, where they are known."""
+    unparsed: float | None = None
+    cut_off: float | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One candidate's runs, in seed order."""
+
+    name: str
+    runs: tuple[RunEvidence, ...]
+    obstacle: Result | None = None
+    """Why there are no final runs, where there are none."""
+
+    @cached_property
+    def finished(self) -> list[RunEvidence]:
+        return [run for run in self.runs if run.result.status == "done"]
+
+    @property
+    def ending(self) -> Result:
+        """A single failed seed fails the candidate: leaving it out would flatter the rest."""
+        unfinished = [run.result for run in self.runs if run.result.status != "done"]
+        worst_first = sorted(unfinished, key=lambda result: result.status in ("pending", "canceled"))
+        return self.obstacle or (worst_first or [self.runs[0].result])[0]
+
+    @cached_property
+    def scores(self) -> Scores | None:
+        known = [run.scores for run in self.finished if run.scores is not None]
+        return np.stack(known) if known else None
+
+    @cached_property
+    def score(self) -> Interval | None:
+        if not self.finished or self.ending.status not in ("done", "pending", "canceled"):
+            return None
+        if self.scores is not None:
+            return score_interval(self.scores)
+        result = self.finished[0].result
+        known = result.score is not None and result.test_items
+        return proportion_interval(result.score, result.test_items) if known else None  # type: ignore[arg-type]
+
+    @property
+    def test_data(self) -> str | None:
+        return self.finished[0].test_data if self.finished else None
+
+    def minus(self, other: "Entry") -> Interval:
+        if self.scores is not None and other.scores is not None and self.test_data == other.test_data:
+            return paired_difference(self.scores, other.scores)
+        assert self.score
+        assert other.score
+        return unpaired_difference(self.score, other.score)
+
+    @cached_property
+    def summary(self) -> CandidateSummary:
+        results = [run.result for run in self.runs]
+        return CandidateSummary(
+            name=self.name,
+            status=self.ending.status,
+            cause=self.ending.cause,
+            lr=next((run.lr for run in self.runs if run.lr is not None), None),
+            seeds=tuple(run.seed for run in self.runs if run.seed is not None),
+            score=self.score,
+            unparsed=_mean([run.unparsed for run in self.finished]),
+            cut_off=_mean([run.cut_off for run in self.finished]),
+            forgetting=self._median("forgetting"),
+            train_seconds=self._median("train_seconds"),
+            test_seconds=self._median("test_seconds"),
+            tokens_per_second=self._median("tokens_per_second"),
+            peak_memory_bytes=_whole(self._median("peak_memory_bytes")),
+            checkpoint_bytes=_whole(self._median("checkpoint_bytes")),
+            trainable_parameters=next(
+                filter(None, (result.trainable_parameters for result in results)), None
+            ),
+            total_parameters=next(filter(None, (result.total_parameters for result in results)), None),
+            backend=Backend(
+                train=_slowest([result.backend.train for result in results]),
+                generate=_slowest([result.backend.generate for result in results]),
+            ),
+            fallbacks={job: why for result in results for job, why in result.fallbacks.items()},
+            hardware=tuple(sorted({result.hardware for result in results if result.hardware})),
+            device_shared=any(result.device_shared for result in results),
+            runs=tuple(run.path for run in self.runs),
+        )
+
+    def _median(self, measure: str) -> float | None:
+        values = [value for run in self.finished if (value := getattr(run.result, measure)) is not None]
+        return median(values) if values else None
+
+
+@dataclass
+class Evidence:
+    entries: list[Entry] = field(default_factory=list)
+    baselines: list[Entry] = field(default_factory=list)
+    margins: list[float] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def _slowest(paths: list[PathName | None]) -> PathName | None:
+    return "reference" if "reference" in paths else "fast" if "fast" in paths else None

@@ -1,0 +1,149 @@
+"""Read the evidence at the paths that the user names. Nothing there is ever run."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from tuneoff.compare.evidence import Entry, Evidence, RunEvidence
+from tuneoff.errors import InputError, suggest
+from tuneoff.spec import RunSpec
+from tuneoff.store import DamagedError, PlannedCandidate, Rescored, Result, RunFolder, StudyFolder
+
+
+def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
+    """A study's folder gives the study that last ran there. Run folders are grouped into candidates."""
+    evidence = Evidence()
+    loose: list[RunFolder] = []
+    for path in dict.fromkeys(path.resolve() for path in paths):
+        if StudyFolder(path).exists():
+            _add_study(evidence, StudyFolder(path), metric)
+        elif runs := _runs_at(path):
+            loose += runs
+        elif path.exists():
+            raise InputError(f"{path} holds no stored runs. Name the folder that `tuneoff run --out` wrote.")
+        else:
+            raise InputError(f"{path} does not exist.")
+    _add_runs(evidence, list(dict.fromkeys(loose)), metric)
+    evidence.entries = _with_distinct_names(evidence.entries)
+    return evidence
+
+
+def _runs_at(path: Path) -> list[RunFolder]:
+    if RunFolder(path).exists():
+        return [RunFolder(path)]
+    return StudyFolder(path).runs() or [
+        run for inner in sorted(path.glob("*/")) if (run := RunFolder(inner)).exists()
+    ]
+
+
+def _add_study(evidence: Evidence, folder: StudyFolder, metric: str | None) -> None:
+    manifest = folder.read_manifest()
+    metric = metric or manifest.metric.name
+    evidence.margins.append(manifest.margin)
+    evidence.warnings += manifest.warnings
+    evidence.baselines.append(Entry("untrained", (_read_run(folder.run_named(manifest.baseline), metric),)))
+    for candidate in manifest.candidates:
+        runs = tuple(_read_run(folder.run_named(name), metric) for name in candidate.runs)
+        evidence.entries.append(
+            Entry(candidate.name, runs, None if runs else _search_ending(folder, candidate))
+        )
+
+    named = {manifest.baseline}.union(
+        *({*candidate.runs, *candidate.trials} for candidate in manifest.candidates)
+    )
+    if others := sum(run.path.name not in named for run in folder.runs()):
+        evidence.warnings.append(
+            f"Runs from earlier versions of this study are left out ({others}). "
+            f"Compare {folder.path / 'runs'} to see them too."
+        )
+
+
+def _search_ending(folder: StudyFolder, candidate: PlannedCandidate) -> Result:
+    results = [_read_run(folder.run_named(name), None).result for name in candidate.trials]
+    if not results or any(result.status in ("pending", "canceled", "done") for result in results):
+        return Result(status="pending")
+    return Result(status=results[0].status, cause=f"At every rate: {results[0].cause}")
+
+
+def _add_runs(evidence: Evidence, folders: list[RunFolder], metric: str | None) -> None:
+    groups: dict[str, dict[int, tuple[RunSpec, RunFolder]]] = {}
+    for folder in folders:
+        try:
+            spec = folder.read_spec()
+        except DamagedError as error:
+            evidence.warnings.append(str(error))
+            continue
+        if spec.role != "trial":
+            # Two copies of one run are one seed, not two.
+            groups.setdefault(spec.candidate_id, {}).setdefault(spec.seed, (spec, folder))
+    for by_seed in groups.values():
+        specs, runs = zip(*(by_seed[seed] for seed in sorted(by_seed)), strict=True)
+        entry = Entry(specs[0].name, tuple(_read_run(run, metric) for run in runs))
+        (evidence.baselines if specs[0].role == "baseline" else evidence.entries).append(entry)
+
+
+def _read_run(folder: RunFolder, metric: str | None) -> RunEvidence:
+    path = str(folder.path)
+    if not folder.exists() and not (folder.path / "result.json").exists():
+        return RunEvidence(path, Result(status="pending"))
+    try:
+        spec, result = folder.read_spec(), folder.read_result()
+        run = RunEvidence(path, result, spec.seed, None if spec.role == "baseline" else spec.lr, spec.metric)
+        if result.status != "done" or spec.role == "trial":
+            return run
+        predictions = folder.read_predictions()
+        if len(predictions) != result.test_items:
+            raise DamagedError(
+                f"{folder.path} has {len(predictions)} of its {result.test_items} predictions."
+            )
+        own = Rescored(
+            metric=spec.metric,
+            scores=tuple(row.score for row in predictions),
+            parsed=tuple(row.parsed for row in predictions),
+        )
+        scored = _under_metric([own, *folder.read_rescored()], metric, folder)
+    except DamagedError as error:
+        return RunEvidence(path, Result(status="failed", cause=str(error)))
+    generated = predictions[0].output is not None
+    return dataclasses.replace(
+        run,
+        metric=scored.metric,
+        test_data=spec.data.test_digest,
+        scores=np.array(scored.scores),
+        unparsed=1 - fmean(scored.parsed) if generated else None,
+        cut_off=fmean(row.cut_off for row in predictions) if generated else None,
+    )
+
+
+def _under_metric(stored: list[Rescored], metric: str | None, folder: RunFolder) -> Rescored:
+    """The latest scores under this metric, or the run's own where none is named."""
+    by_name = {scored.metric.name: scored for scored in stored}
+    if metric is None:
+        return stored[0]
+    if metric not in by_name:
+        raise InputError(
+            f"{folder.path} has no scores under {metric!r}. {suggest(metric, by_name)} "
+            "`tuneoff rescore` adds others."
+        )
+    return by_name[metric]
+
+
+def _with_distinct_names(entries: list[Entry]) -> list[Entry]:
+    """Namesakes are told apart by their study's folder, or failing that by their first run's."""
+    for part in (-3, -1):
+        counts = Counter(entry.name for entry in entries)
+        renamed = [
+            dataclasses.replace(entry, name=f"{entry.name} ({Path(entry.runs[0].path).parts[part:][0]})")
+            if counts[entry.name] > 1 and entry.runs
+            else entry
+            for entry in entries
+        ]
+        if len({entry.name for entry in renamed}) == len(renamed):
+            return renamed
+    return [
+        dataclasses.replace(entry, name=f"{entry.name} #{place}") for place, entry in enumerate(entries, 1)
+    ]

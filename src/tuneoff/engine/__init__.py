@@ -1,0 +1,26 @@
+"""The only package that loads a model. Importing it loads torch, transformers and PEFT."""
+
+from tuneoff.engine.examples import steps_per_epoch
+from tuneoff.engine.loading import ModelOrigin, load_skeleton, load_tokenizer, locate_model
+from tuneoff.engine.methods.configure import find_preset, peft_types, resolve_method
+from tuneoff.engine.methods.presets import PRESETS
+from tuneoff.engine.methods.quirks import NEEDS_OTHER_INPUTS
+from tuneoff.engine.outcome import execute
+from tuneoff.engine.preview import settle_precision, vet_generation, vet_method
+
+__all__ = [
+    "NEEDS_OTHER_INPUTS",
+    "PRESETS",
+    "ModelOrigin",
+    "execute",
+    "find_preset",
+    "load_skeleton",
+    "load_tokenizer",
+    "locate_model",
+    "peft_types",
+    "resolve_method",
+    "settle_precision",
+    "steps_per_epoch",
+    "vet_generation",
+    "vet_method",
+]

@@ -1,0 +1,131 @@
+"""Measure a model: its loss on a split or on general text, and the outputs that it generates."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tuneoff.engine.examples import Tokens
+from tuneoff.engine.paths import GenerationPath, LossPath, Request
+from tuneoff.engine.trainee import Trainee
+from tuneoff.spec import GenerateSettings
+from tuneoff.store import Prediction
+from tuneoff.tasks import Metric, TokenizedSplit, decode_output
+
+Advance = Callable[[int], None]
+
+_EXAMPLES_AT_ONCE = 256
+
+
+@contextmanager
+def evaluating(trainee: Trainee, seed: int) -> Iterator[None]:
+    """Evaluation leaves no trace on training: not in the model's mode, and not in the random state."""
+    was_training = trainee.model.training
+    device = trainee.device
+    devices = [] if device.type == "cpu" else [device]
+    trainee.model.eval()
+    try:
+        with (
+            torch.no_grad(),
+            torch.random.fork_rng(devices, device_type=device.type),
+            # Every new shape would be compiled again, at more cost than it saves.
+            torch.compiler.set_stance("force_eager"),
+        ):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        trainee.model.train(was_training)
+
+
+def examples_of(split: TokenizedSplit, trainee: Trainee) -> list[Tokens]:
+    return [Tokens.of(split, index).tail(trainee.context_length) for index in range(len(split))]
+
+
+def example_losses(path: LossPath, examples: Sequence[Tokens], advance: Advance) -> list[float]:
+    """Each example's summed loss."""
+    losses: list[float] = []
+    for start in range(0, len(examples), _EXAMPLES_AT_ONCE):
+        losses += path.losses(examples[start : start + _EXAMPLES_AT_ONCE]).tolist()
+        advance(len(losses))
+    return losses
+
+
+def mean_loss(path: LossPath, examples: Sequence[Tokens], advance: Advance = lambda _: None) -> float:
+    """The loss per trained token, however the examples were batched."""
+    return sum(example_losses(path, examples, advance)) / sum(example.trained_count for example in examples)
+
+
+def predict_by_loss(
+    path: LossPath, trainee: Trainee, split: TokenizedSplit, advance: Advance
+) -> list[Prediction]:
+    examples = examples_of(split, trainee)
+    losses = example_losses(path, examples, advance)
+    return [
+        Prediction(id=id_, split="test", output=None, reference=reference, score=loss / example.trained_count)
+        for id_, reference, example, loss in zip(split.ids, split.references, examples, losses, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Examiner:
+    """Generates an output for every example of a split, and scores it."""
+
+    tokenizer: Any
+    stop_ids: tuple[int, ...]
+    settings: GenerateSettings
+    metric: Metric
+    context_length: int | None
+
+    def predict(
+        self, path: GenerationPath, name: str, split: TokenizedSplit, advance: Advance
+    ) -> list[Prediction]:
+        prompts = [np.array(split.prompt(index), dtype=np.int64) for index in range(len(split))]
+        requests = [Request(prompt, self._limit(len(prompt))) for prompt in prompts]
+        # A prompt that leaves no room gets an empty output, which counts as cut off.
+        possible = [index for index, request in enumerate(requests) if request.limit > 0]
+        outputs: dict[int, list[int]] = {}
+        for position, new in path.generate([requests[index] for index in possible], self._finished):
+            outputs[possible[position]] = new
+            advance(len(outputs))
+
+        predictions = []
+        for index, (id_, reference) in enumerate(zip(split.ids, split.references, strict=True)):
+            output, cut_off = self._read(prompts[index].tolist(), outputs.get(index, []))
+            score, parsed = (judgement := self.metric.judge(output, reference)).score, judgement.parsed
+            predictions.append(
+                Prediction(
+                    id=id_,
+                    split=name,
+                    output=output,
+                    reference=reference,
+                    score=score,
+                    parsed=parsed,
+                    cut_off=cut_off,
+                )
+            )
+        return predictions
+
+    def _limit(self, prompt_length: int) -> int:
+        assert self.settings.max_new_tokens is not None, "planning sets the limit"
+        totals = [total for total in (self.settings.max_length, self.context_length) if total]
+        return min([self.settings.max_new_tokens, *(total - prompt_length for total in totals)])
+
+    def _finished(self, new: Sequence[int]) -> bool:
+        if new[-1] in self.stop_ids:
+            return True
+        if not self.settings.stop:
+            return False
+        # A token holds at least a byte, so a stop string that has just ended lies within this many.
+        reach = max(len(stop.encode()) for stop in self.settings.stop) + 1
+        tail = self.tokenizer.decode(new[-reach:])
+        return any(stop in tail for stop in self.settings.stop)
+
+    def _read(self, prompt: list[int], new: list[int]) -> tuple[str, bool]:
+        """The output without what ended it, and whether it was the length limit that did."""
+        cut_off = not new or not self._finished(new)
+        text = decode_output(self.tokenizer, prompt, [token for token in new if token not in self.stop_ids])
+        end = min((text.index(stop) for stop in self.settings.stop if stop in text), default=len(text))
+        return text[:end], cut_off

@@ -1,0 +1,23 @@
+"""Tell kinds of failure apart, and put one in a line."""
+
+import torch
+
+from tuneoff.errors import TuneoffError
+
+# The CPU and MPS allocators raise a plain RuntimeError.
+_OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    said = str(error).lower()
+    return isinstance(error, RuntimeError | OSError) and any(
+        phrase in said for phrase in _OUT_OF_MEMORY_PHRASES
+    )
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, TuneoffError):
+        return str(error)
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

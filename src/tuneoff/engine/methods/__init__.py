@@ -1,0 +1,1 @@
+"""Ways of fine-tuning: their presets, their options and their quirks."""

@@ -1,0 +1,166 @@
+"""Named starting points that fit themselves to a model's shapes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from tuneoff.spec import Options
+
+UNTUNED_RATE = 1e-3
+"""The starting rate of a PEFT type that has no preset."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a preset may look at: the model's skeleton, the run's length and the user's own options."""
+
+    model: Any
+    steps: int
+    given: Options
+
+    def number(self, option: str, default: int) -> int:
+        value = self.given.get(option)
+        return value if isinstance(value, int) else default
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        """The input and output width of each linear layer but the output head, by its dotted name."""
+        head = self.model.get_output_embeddings()
+        return {
+            name: (module.nx, module.nf)
+            if isinstance(module, Conv1D)
+            else (module.in_features, module.out_features)
+            for name, module in self.model.named_modules()
+            if isinstance(module, nn.Linear | Conv1D) and module is not head
+        }
+
+    def rank(self, wanted: int) -> int:
+        return min(wanted, *(min(shape) for shape in self.shapes.values()))
+
+    def block(self, wanted: int) -> int:
+        """The largest power of two, up to `wanted`, that divides every layer's input width."""
+        return math.gcd(wanted, *(inputs for inputs, _ in self.shapes.values()))
+
+
+@dataclass(frozen=True)
+class Preset:
+    peft_type: str | None
+    lr: float
+    summary: str
+    options: Callable[[Fit], Options] = lambda _: {}
+    model: Options = field(default_factory=dict)
+    train: Options = field(default_factory=dict)
+
+
+_ALL_LINEAR: Options = {"target_modules": "all-linear"}
+
+
+def _lora(alpha_per_rank: int = 2, **extra: Any) -> Callable[[Fit], Options]:
+    def options(fit: Fit) -> Options:
+        rank = fit.number("r", fit.rank(16))
+        return _ALL_LINEAR | {"r": rank, "lora_alpha": alpha_per_rank * rank} | extra
+
+    return options
+
+
+def _rslora(fit: Fit) -> Options:
+    # At rank 16 this is LoRA's scale of 2; at other ranks it follows the square root, as rsLoRA intends.
+    return _lora(use_rslora=True)(fit) | {"lora_alpha": 8}
+
+
+def _adalora(fit: Fit) -> Options:
+    rank = fit.number("target_r", fit.rank(16))
+    steps = fit.number("total_step", fit.steps)
+    schedule: Options = {"tinit": steps // 10, "tfinal": steps * 3 // 10, "deltaT": max(steps // 100, 1)}
+    return _ALL_LINEAR | {"target_r": rank, "init_r": rank * 3 // 2, "lora_alpha": 2 * rank} | schedule
+
+
+def _lycoris(rank: int) -> Callable[[Fit], Options]:
+    def options(fit: Fit) -> Options:
+        fitted = fit.number("r", fit.rank(rank))
+        return _ALL_LINEAR | {"r": fitted, "alpha": 2 * fitted}
+
+    return options
+
+
+def _ia3(fit: Fit) -> Options:
+    """Every linear layer: the outputs of most, and the input of the one that narrows the MLP again."""
+    if "target_modules" in fit.given:
+        return {"feedforward_modules": _narrowing(fit, among=fit.given["target_modules"])}
+    targets = sorted({_kind(name) for name in fit.shapes})
+    return {"target_modules": list(targets), "feedforward_modules": _narrowing(fit, among=targets)}
+
+
+def _narrowing(fit: Fit, among: Any) -> Any:
+    widest = max(inputs for inputs, _ in fit.shapes.values())
+    kinds = {_kind(name) for name, (inputs, outputs) in fit.shapes.items() if inputs == widest > outputs}
+    if not isinstance(among, list):
+        return sorted(kinds) if among == "all-linear" else None
+    return [name for name in among if any(f".{kind}".endswith(f".{name}") for kind in kinds)]
+
+
+def _kind(name: str) -> str:
+    """`model.layers.3.mlp.up_proj` is a `mlp.up_proj`. One part would not tell GPT-2's two `c_proj` apart."""
+    return ".".join(part for part in name.split(".")[-2:] if not part.isdigit())
+
+
+def _norms(fit: Fit) -> Options:
+    norms = {
+        name.rpartition(".")[2]
+        for name, module in fit.model.named_modules()
+        if "norm" in type(module).__name__.lower() and any(True for _ in module.parameters(recurse=False))
+    }
+    return {"target_modules": list(sorted(norms))}  # noqa: C413 (a list of JSON values, not of str)
+
+
+def _oft(fit: Fit) -> Options:
+    return _ALL_LINEAR | {"oft_block_size": 0 if "r" in fit.given else fit.block(32)}
+
+
+def _virtual(**extra: Any) -> Callable[[Fit], Options]:
+    return lambda _: {"num_virtual_tokens": 20} | extra
+
+
+PRESETS = {
+    "lora": Preset("LORA", 1e-3, "LoRA of rank 16 on all linear layers", _lora()),
+    "rslora": Preset("LORA", 1e-3, "LoRA whose scale follows the square root of its rank", _rslora),
+    "dora": Preset("LORA", 1e-3, "LoRA with a learned magnitude for each output", _lora(use_dora=True)),
+    "pissa": Preset(
+        "LORA", 2e-4, "LoRA started from the top singular vectors", _lora(1, init_lora_weights="pissa")
+    ),
+    "qlora": Preset("LORA", 1e-3, "LoRA on 4-bit (nf4) weights", _lora(), model={"dtype": "int4"}),
+    "lora+": Preset(
+        "LORA", 2e-4, "LoRA with a 16 times higher rate for B", _lora(), train={"optimizer": "lora+"}
+    ),
+    "lora-fa": Preset("LORA", 1e-3, "LoRA with A frozen", _lora(), train={"optimizer": "lora-fa"}),
+    "adalora": Preset("ADALORA", 5e-3, "LoRA that moves rank to where it helps", _adalora),
+    "ia3": Preset("IA3", 1e-2, "A learned scale on every linear layer", _ia3),
+    "vera": Preset(
+        "VERA",
+        2e-2,
+        "Learned scales on shared random matrices",
+        lambda fit: _ALL_LINEAR | {"r": fit.rank(256)},
+    ),
+    "oft": Preset("OFT", 1e-3, "Block-wise rotations of each layer's input", _oft),
+    "loha": Preset("LOHA", 5e-3, "The element-wise product of two low-rank updates", _lycoris(8)),
+    "lokr": Preset("LOKR", 5e-3, "A Kronecker product update", _lycoris(8)),
+    "miss": Preset(
+        "MISS",
+        5e-4,
+        "One small matrix shared by a layer's shards",
+        lambda fit: _ALL_LINEAR | {"r": fit.block(32)},
+    ),
+    "ln-tuning": Preset("LN_TUNING", 1e-2, "Only the normalisation layers", _norms),
+    "prompt-tuning": Preset(
+        "PROMPT_TUNING", 3e-2, "20 learned input embeddings", _virtual(prompt_tuning_init="SAMPLE_VOCAB")
+    ),
+    "prefix-tuning": Preset(
+        "PREFIX_TUNING", 2e-2, "20 learned keys and values in every layer", _virtual(init_weights="zero")
+    ),
+    "p-tuning": Preset("P_TUNING", 1e-3, "20 input embeddings made by a small network", _virtual()),
+    "full": Preset(None, 1e-4, "Every weight of the model"),
+}

@@ -1,0 +1,120 @@
+"""The start-up check: does the fast path compute what the reference does, on this very model and method?"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tuneoff.engine.examples import Ids, Tokens
+from tuneoff.engine.paths.fast_generation import PackedGeneration
+from tuneoff.engine.paths.interface import LossPath, Request
+from tuneoff.engine.trainee import Trainee
+
+_SHARED_TOKENS = 3
+_PROBE_LENGTHS = (7, 14, 10)
+_NEW_TOKENS = (3, 2, 2)
+_NUDGE = 0.02
+# Relative errors that rounding alone stays below. A leak between examples is well above both.
+_FLOAT32_TOLERANCE = 2e-3
+_COARSE_TOLERANCE = 0.15
+_LOSS_SCALE = 256.0
+
+
+def make_probes(trainee: Trainee, text: Ids, longest: int) -> list[Ids]:
+    """A few short sequences of real text that start alike, and one beyond any window that the data outruns."""
+    windows = [getattr(trainee.config, name, None) for name in ("sliding_window", "attention_chunk_size")]
+    beyond = [window + 8 for window in windows if window and _PROBE_LENGTHS[1] <= window < longest]
+    lengths = [*_PROBE_LENGTHS, *beyond[:1]]
+    tokens = np.resize(text, _SHARED_TOKENS + sum(lengths))
+    tails = np.split(tokens[_SHARED_TOKENS:], np.cumsum(lengths)[:-1])
+    return [np.concatenate([tokens[:_SHARED_TOKENS], tail]) for tail in tails]
+
+
+@contextmanager
+def nudged(trainee: Trainee) -> Iterator[None]:
+    """Move adapters off their initial values, where most compute nothing and would hide any fault."""
+    adapted = trainee.model is not trainee.causal_lm
+    weights = list(trainee.trainable.values()) if adapted else []
+    saved = [weight.detach().to("cpu", copy=True) for weight in weights]
+    random = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for weight, own in zip(weights, saved, strict=True):
+            size = float(own.abs().mean()) if own.any() else 0.1
+            weight.add_((torch.randn(own.shape, generator=random) * size * _NUDGE).to(weight))
+    try:
+        yield
+    finally:
+        with torch.no_grad():
+            for weight, own in zip(weights, saved, strict=True):
+                weight.copy_(own)
+
+
+def loss_mismatch(trainee: Trainee, fast: LossPath, reference: LossPath, probes: Sequence[Ids]) -> str | None:
+    """How the two paths differ in the loss or in any trainable gradient, if they do."""
+    examples = [Tokens.all_trained(probe) for probe in probes]
+    tolerance = _tolerance(trainee)
+    if not trainee.trainable:
+        return _differs("losses", fast.losses(examples), reference.losses(examples), tolerance / 10)
+    expected_loss, expected = _loss_and_gradients(trainee, reference, examples)
+    loss, found = _loss_and_gradients(trainee, fast, examples)
+    # A gradient that is nearly zero is all rounding, so each is judged against a typical one as well.
+    typical = torch.stack([gradient.float().norm() for gradient in expected.values()]).square().mean().sqrt()
+    differences = (
+        _differs(f"gradients of {name}", found[name], expected[name], tolerance, typical) for name in found
+    )
+    return _differs("losses", loss, expected_loss, tolerance / 10) or next(filter(None, differences), None)
+
+
+def _loss_and_gradients(
+    trainee: Trainee, path: LossPath, examples: list[Tokens]
+) -> tuple[Tensor, dict[str, Tensor]]:
+    scale = _LOSS_SCALE if trainee.compute_dtype == torch.float16 else 1.0
+    try:
+        loss, _ = path.backward(examples, lambda loss: loss * scale)
+        weights = trainee.trainable.items()
+        return loss, {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in weights}
+    finally:
+        trainee.model.zero_grad()
+
+
+@torch.no_grad()
+def generation_mismatch(trainee: Trainee, fast: PackedGeneration, probes: Sequence[Ids]) -> str | None:
+    """Compare logits with a plain forward pass. Tokens alone could not tell a near-tie from a fault."""
+    seen: dict[int, list[Tensor]] = defaultdict(list)
+    # With fewer slots than probes, one must take over another's.
+    watched = dataclasses.replace(
+        fast, batch_size=2, observe=lambda index, logits: seen[index].append(logits)
+    )
+    requests = [Request(probe, _NEW_TOKENS[index % len(_NEW_TOKENS)]) for index, probe in enumerate(probes)]
+    for index, new in list(watched.generate(requests, lambda _: False)):
+        ids = trainee.tensor(np.concatenate([probes[index], new[:-1]])[None])
+        with trainee.autocast():
+            expected = trainee.model(input_ids=ids, use_cache=False).logits[0, -len(new) :]
+        if difference := _differs(
+            "logits", _centred(torch.stack(seen[index])), _centred(expected), _tolerance(trainee)
+        ):
+            return difference
+    return None
+
+
+def _centred(logits: Tensor) -> Tensor:
+    """An offset common to all logits changes no choice, and GPT-2's is large enough to hide a fault."""
+    return logits.float() - logits.float().mean(-1, keepdim=True)
+
+
+def _tolerance(trainee: Trainee) -> float:
+    exact = trainee.compute_dtype == torch.float32 and not getattr(
+        trainee.causal_lm, "is_loaded_in_8bit", False
+    )
+    return _FLOAT32_TOLERANCE if exact else _COARSE_TOLERANCE
+
+
+def _differs(
+    what: str, found: Tensor, expected: Tensor, tolerance: float, floor: Tensor | float = 0
+) -> str | None:
+    error, size = (found.float() - expected.float()).norm(), expected.float().norm() + floor
+    return None if error <= tolerance * size else f"the {what} differ by {float(error / size):.1%}"

@@ -1,0 +1,99 @@
+"""The one place that chooses between the fast path and the reference."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from tuneoff.engine.examples import Ids
+from tuneoff.engine.faults import describe, is_out_of_memory
+from tuneoff.engine.paths.attention import accepts_packed_attention
+from tuneoff.engine.paths.check import generation_mismatch, loss_mismatch, nudged
+from tuneoff.engine.paths.fast_generation import PackedGeneration
+from tuneoff.engine.paths.fast_loss import PackedLoss
+from tuneoff.engine.paths.interface import GenerationPath, LossPath
+from tuneoff.engine.paths.merging import mergeable_layers
+from tuneoff.engine.paths.reference import PaddedGeneration, PaddedLoss
+from tuneoff.engine.trainee import Trainee
+from tuneoff.errors import TuneoffError
+from tuneoff.spec import GenerateSettings
+from tuneoff.store import PathName
+
+PathT = TypeVar("PathT")
+
+_MICRO_BATCH_TOKENS_ON_CPU = 1024
+_MICRO_BATCH_TOKENS_ELSEWHERE = 8192
+_GREEDY = {"do_sample": False, "num_beams": 1, "use_cache": True}
+
+
+@dataclass(frozen=True)
+class Choice(Generic[PathT]):
+    path: PathT
+    name: PathName
+    fallback: str | None = None
+    """Why the fast path was wanted and not taken."""
+
+
+@dataclass(frozen=True)
+class Chooser:
+    backend: Literal["auto", "fast", "reference"]
+    probes: Sequence[Ids]
+    micro_batch_tokens: int | None = None
+
+    def for_loss(self, trainee: Trainee) -> Choice[LossPath]:
+        budget = self._budget(trainee)
+        fast, reference = PackedLoss(trainee, budget), PaddedLoss(trainee, budget)
+        if self.backend == "reference":
+            return Choice(reference, "reference")
+        # A small budget would put each probe in a pack of its own, where nothing can leak.
+        together = dataclasses.replace(fast, micro_batch_tokens=sum(map(len, self.probes)))
+        if reason := _objection(trainee, lambda: loss_mismatch(trainee, together, reference, self.probes)):
+            return self._fall_back(reference, reason)
+        return Choice(fast, "fast")
+
+    def for_generation(
+        self, trainee: Trainee, settings: GenerateSettings, stop_ids: tuple[int, ...]
+    ) -> Choice[GenerationPath]:
+        reference = PaddedGeneration(trainee, settings.batch_size, stop_ids, settings.options)
+        if self.backend == "reference":
+            return Choice(reference, "reference")
+        if not all(_GREEDY.get(key) == value for key, value in settings.options.items()):
+            return Choice(reference, "reference", "generate.options asks for more than greedy decoding")
+        reason = None
+        for merge in (True, False) if mergeable_layers(trainee) else (False,):
+            fast = PackedGeneration(trainee, settings.batch_size, self._budget(trainee), merge)
+            together = dataclasses.replace(fast, micro_batch_tokens=sum(map(len, self.probes)))
+            reason = _objection(
+                trainee, lambda path=together: generation_mismatch(trainee, path, self.probes)
+            )  # type: ignore[misc]
+            if reason is None:
+                return Choice(fast, "fast")
+        return self._fall_back(reference, str(reason))
+
+    def _fall_back(self, reference: PathT, reason: str) -> Choice[PathT]:
+        if self.backend == "fast":
+            raise TuneoffError(f"The fast path cannot be used: {reason}. Set backend: auto to fall back.")
+        return Choice(reference, "reference", reason)
+
+    def _budget(self, trainee: Trainee) -> int:
+        on_cpu = trainee.device.type == "cpu"
+        return self.micro_batch_tokens or (
+            _MICRO_BATCH_TOKENS_ON_CPU if on_cpu else _MICRO_BATCH_TOKENS_ELSEWHERE
+        )
+
+
+def _objection(trainee: Trainee, mismatch: Callable[[], str | None]) -> str | None:
+    if trainee.quirks.no_packing:
+        return trainee.quirks.no_packing
+    if not accepts_packed_attention(trainee.causal_lm):
+        return (
+            f"{type(trainee.causal_lm).__name__} has its own attention code, which would mix packed examples"
+        )
+    trainee.model.eval()  # Dropout would make the two paths differ by chance.
+    try:
+        with nudged(trainee):
+            return mismatch()
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return f"its check raised {describe(error)}"

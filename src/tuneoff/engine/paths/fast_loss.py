@@ -1,0 +1,147 @@
+"""The fast path for losses: packed rows, and logits only where there is a target, a chunk at a time."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tuneoff.engine.examples import Ids, Tokens
+from tuneoff.engine.paths.attention import packed_attention
+from tuneoff.engine.paths.interface import Scale, within_budget
+from tuneoff.engine.paths.packing import Pack, shared_length
+from tuneoff.engine.standin import returning
+from tuneoff.engine.trainee import Trainee
+
+_CHUNK_LOGITS_ON_CPU = 1 << 23
+_CHUNK_LOGITS_ELSEWHERE = 1 << 27
+
+
+@dataclass(frozen=True)
+class _Targets:
+    """The predictions that a pack must make. Examples that share a prefix share those within it."""
+
+    places: Ids
+    """Where in the row each distinct prediction is made."""
+    tokens: Ids
+    """What each should predict."""
+    picks: Ids
+    """For each trained token of each example, which prediction it is."""
+    owners: Ids
+    """For each trained token, the index of its example."""
+
+
+@dataclass(frozen=True)
+class PackedLoss:
+    trainee: Trainee
+    micro_batch_tokens: int
+
+    def backward(self, examples: Sequence[Tokens], scale: Scale) -> tuple[Tensor, int]:
+        trained = sum(example.trained_count for example in examples)
+        total = torch.zeros((), device=self.trainee.device)
+        computed = 0
+        with packed_attention(self.trainee.causal_lm):
+            for pack, targets in self._packs(examples):
+                weights_N = self.trainee.tensor((np.bincount(targets.picks) / trained).astype(np.float32))
+                output, hidden_ND = self._hidden_states(pack, targets)
+                # Each chunk's logits are freed before the next is made. The layers then run backward once.
+                gradients = []
+                for chunk in self._chunks(targets):
+                    cut_off = hidden_ND[chunk].detach().requires_grad_()
+                    loss = (
+                        self._token_losses(output, cut_off, targets.tokens[chunk]) * weights_N[chunk]
+                    ).sum()
+                    scale(loss).backward()
+                    gradients.append(cut_off.grad)
+                    total += loss.detach()
+                if hidden_ND.requires_grad:
+                    hidden_ND.backward(torch.cat(gradients))  # type: ignore[arg-type]
+                computed += len(pack.ids)
+        if self.trainee.quirks.own_penalty:
+            with self.trainee.autocast():
+                penalty = self.trainee.quirks.own_penalty()
+            scale(penalty).backward()
+            total += penalty.detach()
+        return total, computed
+
+    @torch.no_grad()
+    def losses(self, examples: Sequence[Tokens]) -> Tensor:
+        losses = torch.zeros(len(examples), device=self.trainee.device)
+        with packed_attention(self.trainee.causal_lm):
+            for pack, targets in self._packs(examples):
+                output, hidden_ND = self._hidden_states(pack, targets)
+                chunks = self._chunks(targets)
+                losses_N = torch.cat(
+                    [self._token_losses(output, hidden_ND[c], targets.tokens[c]) for c in chunks]
+                )
+                losses.index_add_(
+                    0, self.trainee.tensor(targets.owners), losses_N[self.trainee.tensor(targets.picks)]
+                )
+        return losses
+
+    def _packs(self, examples: Sequence[Tokens]) -> Iterator[tuple[Pack, _Targets]]:
+        # The last target predicts nothing, so neither it nor what follows goes through the model.
+        inputs = [example.ids[: np.flatnonzero(example.trained)[-1]] for example in examples]
+        shared = shared_length(inputs)
+        budget = self.micro_batch_tokens - shared
+        for indices in within_budget(
+            range(len(inputs)), lambda run: sum(len(inputs[i]) - shared for i in run) <= budget
+        ):
+            sequences = [inputs[index] for index in indices]
+            pack = Pack(sequences, shared_length(sequences), self.trainee)
+            yield pack, _targets(pack, {index: examples[index] for index in indices})
+
+    def _hidden_states(self, pack: Pack, targets: _Targets) -> tuple[Any, Tensor]:
+        """The decoder's output, and its states where a prediction is made.
+
+        The whole wrapped model is called, so that whatever a method does around its layers happens.
+        """
+        outputs: list[Any] = []
+        decoder = self.trainee.causal_lm.get_decoder()
+        nothing = torch.empty(1, 0, self.trainee.config.vocab_size, device=self.trainee.device)
+        with (
+            decoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)),
+            returning(self.trainee.causal_lm.get_output_embeddings(), nothing),
+            self.trainee.autocast(),
+        ):
+            self.trainee.model(
+                input_ids=self.trainee.tensor(pack.ids[None]),
+                position_ids=self.trainee.tensor(pack.positions[None]),
+                use_cache=False,
+                layout=pack,
+            )
+        return outputs[-1], outputs[-1].last_hidden_state[0].index_select(
+            0, self.trainee.tensor(targets.places)
+        )
+
+    def _token_losses(self, output: Any, hidden_ND: Tensor, tokens: Ids) -> Tensor:
+        """Logits come from the model's own code, which may scale or cap them, or adapt the head."""
+        causal_lm = self.trainee.causal_lm
+        tokens_N = self.trainee.tensor(tokens)
+        states = dataclasses.replace(output, last_hidden_state=hidden_ND[None])
+        with returning(causal_lm.get_decoder(), states), self.trainee.autocast():
+            logits_NV = causal_lm(input_ids=tokens_N[None], use_cache=False).logits.squeeze(0)
+        return F.cross_entropy(logits_NV.float(), tokens_N, reduction="none")
+
+    def _chunks(self, targets: _Targets) -> list[slice]:
+        most = _CHUNK_LOGITS_ON_CPU if self.trainee.device.type == "cpu" else _CHUNK_LOGITS_ELSEWHERE
+        count = len(targets.places)
+        chunks = -(-count * self.trainee.config.vocab_size // most)
+        size = -(-count // chunks)
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _targets(pack: Pack, examples: dict[int, Tokens]) -> _Targets:
+    places, tokens, owners = [], [], []
+    for sequence, (index, example) in enumerate(examples.items()):
+        trained = np.flatnonzero(example.trained)
+        places.append(pack.locate(sequence, trained - 1))
+        tokens.append(example.ids[trained])
+        owners.append(np.full(len(trained), index))
+    pairs = np.stack([np.concatenate(places), np.concatenate(tokens)])
+    distinct, picks = np.unique(pairs, axis=1, return_inverse=True)
+    return _Targets(distinct[0], distinct[1], picks.reshape(-1), np.concatenate(owners))

@@ -1,0 +1,101 @@
+"""Settle and vet a candidate before any weights load."""
+
+import contextlib
+import copy
+import io
+import warnings
+
+import torch
+from transformers import GenerationConfig
+
+from tuneoff.engine.faults import describe
+from tuneoff.engine.loading import QUANTIZED
+from tuneoff.engine.methods.sizes import misfits
+from tuneoff.engine.optimizers import optimizer_name
+from tuneoff.engine.setup import make_trainable
+from tuneoff.errors import InputError, import_extra, suggest
+from tuneoff.spec import GenerateSettings, ModelSettings, RunSpec, TrainSettings
+from tuneoff.toolkit import ParameterCount, best_device, count_parameters, fast_dtype
+
+_OUR_GENERATION_KEYS = {
+    "max_new_tokens": "Set generate.max_new_tokens.",
+    "max_length": "Set generate.max_length.",
+    "stop_strings": "Set generate.stop.",
+    "eos_token_id": "The data decides the stop tokens; add others with generate.stop.",
+    "pad_token_id": "Leave it out.",
+    "num_return_sequences": "Each example gets one output.",
+    "return_dict_in_generate": "Leave it out.",
+}
+
+
+def settle_precision(
+    model: ModelSettings, train: TrainSettings, *, trains_all: bool
+) -> tuple[ModelSettings, TrainSettings]:
+    """Replace every `auto` with what this machine's device is fast at."""
+    device = best_device()
+    fast = str(fast_dtype(device)).removeprefix("torch.")
+    if model.dtype in QUANTIZED:
+        import_extra("bitsandbytes", "quant")
+        if trains_all:
+            raise InputError(
+                f"{model.dtype} weights cannot train. Give full fine-tuning `model: {{dtype: auto}}`."
+            )
+    # Small updates vanish in 16-bit weights, which would handicap full fine-tuning alone.
+    master_weights = model.dtype == "auto" and trains_all
+    dtype = "float32" if master_weights else fast if model.dtype == "auto" else model.dtype
+    compute_dtype = (
+        "auto" if dtype != "int4" else fast if model.compute_dtype == "auto" else model.compute_dtype
+    )
+
+    amp = train.amp
+    if amp == "auto":
+        amp = master_weights and fast == "bfloat16"
+    if amp is True:
+        amp = "bfloat16" if fast == "bfloat16" or device.type == "cpu" else "float16"
+    return (
+        model.model_copy(update={"dtype": dtype, "compute_dtype": compute_dtype}),
+        train.model_copy(update={"amp": amp, "optimizer": optimizer_name(train.optimizer)}),
+    )
+
+
+def vet_generation(settings: GenerateSettings) -> None:
+    known = [key for key in GenerationConfig().to_dict() if not key.startswith("_")]
+    for key in settings.options:
+        if key in _OUR_GENERATION_KEYS:
+            raise InputError(f"generate.options: {key} is not passed through. {_OUR_GENERATION_KEYS[key]}")
+        if key not in known:
+            raise InputError(f"generate.options: `generate` has no option {key!r}. {suggest(key, known)}")
+    try:
+        GenerationConfig(**settings.options).validate()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"generate.options: {error}") from error
+
+
+def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | None:
+    """Apply the method to a model without weights, and count its parameters.
+
+    None means that the method starts from the weights' values, so only a real run can count.
+    """
+    if problems := misfits(spec.method, skeleton):
+        raise InputError(" ".join(problems))
+    in_cache = spec.method.peft_type in ("PREFIX_TUNING", "CARTRIDGE")
+    if spec.train.prefix_text and not in_cache:
+        raise InputError("train.prefix_text is for prefix tuning. Move it to that candidate's `train`.")
+    if spec.train.activation_checkpointing and in_cache:
+        raise InputError("prefix tuning cannot use activation checkpointing. Turn it off for this candidate.")
+    try:
+        with (
+            torch.device("meta"),
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            trainee, _ = make_trainable(copy.deepcopy(skeleton), spec)
+    except InputError:
+        raise
+    except ImportError as error:
+        raise InputError(f"{spec.method.peft_type} needs another package: {error}") from error
+    except Exception as error:
+        if "meta" in str(error).lower():
+            return None
+        raise InputError(f"PEFT refuses these options for this model: {describe(error)}") from error
+    return count_parameters(trainee.model)

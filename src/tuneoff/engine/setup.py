@@ -1,0 +1,47 @@
+"""From a bare model to one that is ready to train, in the order that matters."""
+
+from typing import Any
+
+from peft import initialize_kv_prefix_from_text
+from torch.optim import Optimizer
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from tuneoff.engine.methods.configure import wrap
+from tuneoff.engine.methods.quirks import quirks_of
+from tuneoff.engine.optimizers import make_optimizer
+from tuneoff.engine.trainee import Trainee
+from tuneoff.errors import InputError
+from tuneoff.spec import RunSpec, TrainSettings
+from tuneoff.toolkit import freeze_layers, parse_dtype, seed_everything
+
+
+def as_trainee(model: Any, settings: TrainSettings) -> Trainee:
+    amp_dtype = parse_dtype(settings.amp) if settings.amp in ("bfloat16", "float16") else None
+    return Trainee(model, amp_dtype, quirks_of(model))
+
+
+def make_trainable(bare: Any, spec: RunSpec) -> tuple[Trainee, Optimizer]:
+    """Apply the run's method to the bare model. Its initial weights follow from the seed alone."""
+    settings = spec.train
+    seed_everything(spec.seed)
+    if settings.activation_checkpointing:
+        bare.activation_checkpointing_enable()
+    model = wrap(bare, spec.method, spec.model)
+    if settings.freeze:
+        freeze_layers(model, list(settings.freeze))
+    if not any(weight.requires_grad and weight.numel() for weight in model.parameters()):
+        raise InputError("nothing is left to train. Check the method's options and train.freeze.")
+    optimizer = make_optimizer(model, settings, spec.lr)
+    return as_trainee(model, settings), optimizer
+
+
+def start_prefix_from_text(trainee: Trainee, tokenizer: Any, text: str) -> None:
+    trainee.model.eval()
+    initialize_kv_prefix_from_text(trainee.model, tokenizer, text=text, use_chat_template=False)
+
+
+def compile_layers(trainee: Trainee) -> None:
+    """Layer by layer and in place: one compilation serves them all, and the weights keep their names."""
+    layers = [module for module in trainee.model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    for module in layers or [trainee.causal_lm.get_decoder()]:
+        module.compile(dynamic=True)

@@ -1,0 +1,75 @@
+"""What `check` finds, as one document."""
+
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tuneoff.compare import smallest_visible_difference
+from tuneoff.spec import SplitName
+from tuneoff.tasks import Problem
+from tuneoff.tasks.audit import ShownExample, SplitSummary
+
+if TYPE_CHECKING:
+    from tuneoff.study.plan import CandidatePlan, Plan
+
+
+@dataclass(frozen=True)
+class CandidateAudit:
+    name: str
+    valid: bool
+    peft_type: str | None = None
+    dtype: str | None = None
+    steps: int | None = None
+    rates: tuple[float, ...] = ()
+    trainable_parameters: int | None = None
+    """None also where the method starts from the weights' values, which `check` does not load."""
+    total_parameters: int | None = None
+
+
+@dataclass(frozen=True)
+class Audit:
+    problems: tuple[Problem, ...]
+    splits: dict[SplitName, SplitSummary] = field(default_factory=dict)
+    examples: tuple[ShownExample, ...] = ()
+    candidates: tuple[CandidateAudit, ...] = ()
+    metric: str | None = None
+    metric_reason: str | None = None
+    max_new_tokens: int | None = None
+    smallest_difference: float | None = None
+    """About the smallest gap in accuracy that this test set could show. None for other kinds of score."""
+
+    @property
+    def has_errors(self) -> bool:
+        return any(problem.level == "error" for problem in self.problems)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def audit_of(plan: "Plan") -> Audit:
+    metric = plan.baseline.metric
+    test_rows = plan.data.splits["test"].rows
+    return Audit(
+        problems=plan.problems,
+        splits=plan.data.splits,
+        examples=tuple(plan.data.examples),
+        candidates=tuple(map(_candidate_audit, plan.candidates)),
+        metric=metric.name,
+        metric_reason=plan.metric_reason,
+        max_new_tokens=plan.baseline.generate.max_new_tokens,
+        smallest_difference=smallest_visible_difference(test_rows) if metric.higher_is_better else None,
+    )
+
+
+def _candidate_audit(plan: "CandidatePlan") -> CandidateAudit:
+    if plan.spec is None:
+        return CandidateAudit(plan.name, valid=False)
+    return CandidateAudit(
+        plan.name,
+        valid=True,
+        peft_type=plan.spec.method.peft_type,
+        dtype=plan.spec.model.dtype,
+        steps=plan.spec.steps,
+        rates=plan.rates,
+        trainable_parameters=plan.parameters.trainable if plan.parameters else None,
+        total_parameters=plan.parameters.total if plan.parameters else None,
+    )

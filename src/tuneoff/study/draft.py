@@ -1,0 +1,86 @@
+"""Write a commented study for a data file."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from tuneoff.errors import InputError
+from tuneoff.files import write_text
+from tuneoff.report import printable
+from tuneoff.tasks import Proposal, propose
+
+_MOST_HELD_OUT_ROWS = {"validation": 500, "test": 2000}
+
+
+def draft_study(data: Path, model: str, path: Path, *, overwrite: bool = False) -> Proposal:
+    """Write a study to `path` that runs as it stands, and return what was found in the data."""
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Name another file with -o, or pass --force to replace it.")
+    proposal = propose(data)
+    folder = path.absolute().parent
+    model = _from(folder, Path(model)) if Path(model).is_dir() else model
+    lines = [
+        *_comment(f"{data.name}: {proposal.rows:,} rows, with {', '.join(proposal.columns)}."),
+        "# Audit this study with `tuneoff check`, then start it with `tuneoff run`.",
+        f"model: {_quoted(model)}",
+        "",
+        *_data_lines(proposal, data, folder),
+        "",
+        *_comment(f"Chosen because {proposal.metric_reason.rstrip('.')}."),
+        "# Others: exact, number, math, f1, json, loss, or your own as file.py:function.",
+        f"metric: {proposal.metric}",
+        "",
+        "train:",
+        "  steps: 200       # Or `epochs`.",
+        "  batch_size: 8",
+        "  lr: auto         # Each method's own starting rate. From a list, validation chooses.",
+        "",
+        "candidates:        # `tuneoff methods` lists them all.",
+        "  - lora",
+        "  - ia3",
+        "  - full",
+        "  # - {name: lora-r64, method: lora, options: {r: 64}}",
+        "",
+        "seeds: 3           # One seed cannot tell a better method from a luckier run.",
+        "margin: 0.03       # A difference in score that does not matter to you.",
+    ]
+    write_text(path, "\n".join(lines) + "\n")
+    return proposal
+
+
+def _data_lines(proposal: Proposal, data: Path, folder: Path) -> list[str]:
+    lines = ["data:", f"  train: {_quoted(_from(folder, data))}"]
+    for split, file in (("validation", proposal.validation), ("test", proposal.test)):
+        carved = f"  # {split}: FILE   # Without a file, this split is carved from train."
+        lines.append(f"  {split}: {_quoted(_from(folder, file))}" if file else carved)
+    if proposal.prompt is None or proposal.target is None:
+        lines.append(
+            f"  # The format is recognised ({proposal.format}), so it needs no `prompt` or `target`."
+        )
+    else:
+        lines += [
+            "  # {column} stands for a row's value. The model is given the prompt and learns the target.",
+            f"  prompt: {_quoted(proposal.prompt)}",
+            f"  target: {_quoted(proposal.target)}",
+        ]
+    limits = ", ".join(f"{split}: {rows}" for split, rows in _MOST_HELD_OUT_ROWS.items())
+    return [*lines, f"  limit: {{{limits}}}   # At most this many rows, as a fixed random sample."]
+
+
+def _from(folder: Path, path: Path) -> str:
+    """Relative where the file lies below the study, so that the two can move together."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name, and with it the file's format)
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+
+def _quoted(text: str) -> str:
+    """JSON's quoting is YAML's too, except for the characters that YAML wants escaped as well."""
+    quoted = json.dumps(text, ensure_ascii=False)
+    return re.sub(
+        "[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda match: f"\\u{ord(match.group()):04x}", quoted
+    )
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in printable(text).splitlines()]
