@@ -90,10 +90,11 @@ class _TurnReader:
             raise row.error(f"a turn has the unknown role {speaker!r}. {suggest(speaker, _ROLES)}")
         role, content = _ROLES[speaker], message.get("content", message.get("value"))
         if role != "assistant":
-            if content is None:
+            text = self._text(content, role)
+            if content is None or (role == "user" and not text.strip()):
                 raise row.error(f"a {speaker} turn has no content. Fill it in or remove the turn.")
             answers = self._answered(message.get("tool_call_id")) if role == "tool" else None
-            return Turn(role, self._text(content, role), answers=answers)
+            return Turn(role, text, answers=answers)
 
         calls = message.get("tool_calls") or message.get("function_call")
         if speaker == "function_call":

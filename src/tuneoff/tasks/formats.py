@@ -26,7 +26,16 @@ _WITH_INPUT = Template(
     ("### Instruction:\n", "instruction", "\n\n### Input:\n", "input", "\n\n### Response:\n")
 )
 _COLUMNS = {name: names_in(prompt + target) for name, (prompt, target) in _TEMPLATES.items()}
-KNOWN_COLUMNS = frozenset(_CHAT_COLUMNS).union(*_COLUMNS.values())
+# What people call a prompt and a target, the likelier names first.
+PROMPT_NAMES = (
+    "prompt", "instruction", "question", "query", "problem", "input", "text", "sentence", "utterance",
+    "review", "message", "source", "article", "document", "content", "body",
+)  # fmt: skip
+TARGET_NAMES = (
+    "completion", "response", "answer", "output", "target", "solution", "label", "labels", "category",
+    "intent", "class", "sentiment", "topic", "summary", "translation", "reply", "tag",
+)  # fmt: skip
+KNOWN_COLUMNS = frozenset(_CHAT_COLUMNS).union(*_COLUMNS.values(), PROMPT_NAMES, TARGET_NAMES)
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,8 @@ class Format:
 
 
 def expected_columns(data: DataSettings) -> frozenset[str]:
-    return KNOWN_COLUMNS | names_in(f"{data.prompt or ''}{data.target or ''}")
+    named = names_in(f"{data.prompt or ''}{data.target or ''}")
+    return frozenset(named) if data.prompt and data.target else KNOWN_COLUMNS | named
 
 
 def format_name(row: Row) -> str | None:
@@ -50,7 +60,7 @@ def format_name(row: Row) -> str | None:
 
 
 def recognise(row: Row, data: DataSettings, notes: list[str]) -> Format:
-    """The format of a source that starts with `row`. The study's templates outrank what is recognised."""
+    """The format of a source with the columns of `row`. The study's templates outrank what is recognised."""
     name = format_name(row)
     templated = data.prompt is not None or data.target is not None
     if name is not None and name not in _TEMPLATES and not templated:
@@ -58,8 +68,8 @@ def recognise(row: Row, data: DataSettings, notes: list[str]) -> Format:
         return Format(name, partial(_chat, (*chat_columns, ("prompt", "completion"))[0], data))
 
     prompt, target = _TEMPLATES.get(name or "", (None, None))
-    if name == PLAIN_TEXT and data.prompt and "text" in names_in(data.prompt):
-        target = None
+    if name == PLAIN_TEXT and not _means_plain_text(row, data):
+        prompt = target = None
     prompt = prompt if data.prompt is None else data.prompt
     target = target if data.target is None else data.target
     columns = ", ".join(filter(None, row.names))[:300]
@@ -85,6 +95,13 @@ def recognise(row: Row, data: DataSettings, notes: list[str]) -> Format:
     if templated or name is None:
         name = "template" if prompt else PLAIN_TEXT
     return Format(name, partial(_completion, *templates, alpaca, data))
+
+
+def _means_plain_text(row: Row, data: DataSettings) -> bool:
+    """Whether a `text` column is what to learn, and not the question that another column answers."""
+    if data.target is not None:
+        return "text" in names_in(data.target)
+    return "text" not in names_in(data.prompt or "") and not any(map(row.has, TARGET_NAMES))
 
 
 def _holds_turns(row: Row, column: str) -> bool:

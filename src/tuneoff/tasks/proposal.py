@@ -9,21 +9,12 @@ from statistics import mean
 
 from tuneoff.errors import InputError
 from tuneoff.spec.data import DataSettings, Source, SplitName
-from tuneoff.tasks.formats import KNOWN_COLUMNS, PLAIN_TEXT, format_name
-from tuneoff.tasks.reading import Request, Row, fold, read_rows
+from tuneoff.tasks.formats import KNOWN_COLUMNS, PLAIN_TEXT, PROMPT_NAMES, TARGET_NAMES, format_name
+from tuneoff.tasks.reading import Request, Row, all_columns, fold, read_rows
 from tuneoff.tasks.scoring import are_labels, choose_metric
 from tuneoff.tasks.task import load_source
 
 _SAMPLE_ROWS = 1000
-# Likelier names come first.
-_PROMPT_NAMES = (
-    "prompt", "instruction", "question", "query", "problem", "input", "text", "sentence", "utterance",
-    "review", "message", "source", "article", "document", "content", "body",
-)  # fmt: skip
-_TARGET_NAMES = (
-    "completion", "response", "answer", "output", "target", "solution", "label", "labels", "category",
-    "intent", "class", "sentiment", "topic", "summary", "translation", "reply", "tag",
-)  # fmt: skip
 _CONTEXT_NAMES = ("context", "passage", "title", "input", "choices", "options")
 _BOOKKEEPING = re.compile(r"(?:.*_)?(?:id|idx|index|uuid|url|date|time|timestamp|split)|unnamed.*|")
 _TRAIN_IN_A_NAME = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.IGNORECASE)
@@ -50,18 +41,19 @@ class Proposal:
 
 def propose(path: Path) -> Proposal:
     source = Source(path=str(path))
-    request = Request(source, expected=KNOWN_COLUMNS.union(_PROMPT_NAMES, _TARGET_NAMES))
+    request = Request(source, expected=KNOWN_COLUMNS)
     sample = list(islice(read_rows(request), _SAMPLE_ROWS))
     if not sample:
         raise InputError(f"{path}: there are no rows. Add some.")
-    name = format_name(sample[0])
+    columns = all_columns(sample)
+    name = format_name(columns)
     prompt, target = _guess_templates(sample) if name in (None, PLAIN_TEXT) else (None, None)
     data = DataSettings(train=source, prompt=prompt, target=target)
     loaded = load_source(source, "train", data)
     metric, reason = choose_metric(loaded.examples, plain_text=loaded.format == PLAIN_TEXT)
     return Proposal(
         format=loaded.format,
-        columns=tuple(filter(None, sample[0].names)),
+        columns=tuple(filter(None, columns.names)),
         rows=len(loaded.examples),
         prompt=prompt,
         target=target,
@@ -73,7 +65,7 @@ def propose(path: Path) -> Proposal:
 
 
 def _guess_templates(sample: Sequence[Row]) -> tuple[str | None, str | None]:
-    first = sample[0]
+    first = all_columns(sample)
     cells = {
         name: [row.optional_text(name).strip() for row in sample]
         for name in first.names
@@ -84,8 +76,8 @@ def _guess_templates(sample: Sequence[Row]) -> tuple[str | None, str | None]:
     named = {fold(name): name for name in cells}
     full = [name for name, values in cells.items() if all(values)]
 
-    target = _first_named(_TARGET_NAMES, named)
-    asked = _first_named(_PROMPT_NAMES, named)
+    target = _first_named(TARGET_NAMES, named)
+    asked = _first_named(PROMPT_NAMES, named)
     others = [name for name in full if name not in (target, asked)]
     if target is None and len(others) > (asked is None):
         labels = [name for name in others if are_labels(cells[name]) and len(set(cells[name])) > 1]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, get_args
 
 from tuneoff.errors import InputError
@@ -11,11 +11,12 @@ from tuneoff.spec.data import DataSettings, Source, SplitName
 from tuneoff.tasks.chats import up_to_last_reply
 from tuneoff.tasks.examples import Chat, Example
 from tuneoff.tasks.formats import PLAIN_TEXT, expected_columns, recognise
-from tuneoff.tasks.reading import Request, describe_source, read_rows
+from tuneoff.tasks.reading import Request, all_columns, describe_source, read_rows
 from tuneoff.tasks.scoring import choose_metric
 from tuneoff.tasks.splits import MOST_CARVED_ROWS, carve, sample
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
+_ROWS_TO_RECOGNISE = 100
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,13 @@ def load_task(data: DataSettings) -> Task:
 def load_source(source: Source, split: SplitName, data: DataSettings) -> LoadedSource:
     request = Request(source, split, expected_columns(data))
     rows = read_rows(request)
-    if (first := next(rows, None)) is None:
+    if not (head := list(islice(rows, _ROWS_TO_RECOGNISE))):
         raise InputError(f"{source.path}: there are no rows for the {split} split. Add some.")
-    form = recognise(first, data, request.notes)
+    form = recognise(all_columns(head), data, request.notes)
 
     examples: list[Example] = []
     left_out = unanswered = 0
-    for number, row in enumerate(chain([first], rows), start=1):
+    for number, row in enumerate(chain(head, rows), start=1):
         example = form.convert(row, str(number))
         if isinstance(example, Chat) and not example.turns[-1].trained:
             example = up_to_last_reply(example)

@@ -9,7 +9,8 @@ from tuneoff.tasks.examples import Filled
 from tuneoff.tasks.reading import Row, fold
 
 _BRACES = re.compile(r"\{([^{}]+)\}")
-_LIKE_A_NAME = re.compile(r" *[^\W\d][\w -]+")
+_LIKE_A_NAME = re.compile(r" *[^\W\d][\w -]*")
+_BEFORE_LATEX_ARGUMENT = re.compile(r"(?:\\[A-Za-z]+|[}^_])\Z")
 _NEAR_MISS = 0.74  # Two swapped letters in a name of four score 0.75.
 
 
@@ -42,9 +43,12 @@ def parse_template(text: str, key: str, row: Row, notes: list[str]) -> Template:
         elif _LIKE_A_NAME.fullmatch(name):
             if near := get_close_matches(fold(name), columns, n=1, cutoff=_NEAR_MISS):
                 raise row.error(f"{key} has {{{name}}}, but the column is {columns[near[0]]!r}. Correct it.")
-            unknown.append(name)
+            if not _BEFORE_LATEX_ARGUMENT.search(text, max(0, braces.start() - 30), braces.start()):
+                unknown.append(name)
     if unknown and not pieces:
         hint = suggest(unknown[0], columns.values())
         raise row.error(f"{key} has {{{unknown[0]}}}, but there is no such column. {hint}")
+    if text and not pieces:
+        notes.append(f"{key} names no column, so it is the same for every row.")
     notes.extend(f"{key} has {{{name}}}, which names no column and stays as text." for name in unknown)
     return Template((*pieces, text[end:]))

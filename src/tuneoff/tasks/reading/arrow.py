@@ -6,7 +6,7 @@ from typing import Any
 from tuneoff.errors import InputError
 from tuneoff.tasks.reading.row import Request, Row, check_unpacked_size
 
-_BATCH_ROWS = 256
+_BATCH_ROWS = 64
 
 
 def read_parquet(request: Request) -> Iterator[Row]:

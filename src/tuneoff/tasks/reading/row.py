@@ -97,6 +97,17 @@ class Row:
         return InputError(f"{self.place}: {message}")
 
 
+def all_columns(rows: Sequence[Row]) -> Row:
+    """The first row, filled out with the columns that only later ones have, as can happen in JSON."""
+    cells: dict[str, tuple[str, Any]] = {}
+    for row in rows:
+        for name, value in zip(row.names, row.values, strict=True):
+            cells.setdefault(fold(name), (name, value))
+    return Row(
+        rows[0].place, tuple(name for name, _ in cells.values()), [value for _, value in cells.values()]
+    )
+
+
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """A column's name without the differences that mean nothing: letter case, spaces, dashes."""
@@ -122,11 +133,13 @@ def too_deep(place: str) -> InputError:
     return InputError(f"{place}: the row is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
 
 
-def check_limits(place: str, values: Sequence[Any]) -> None:
+def check_limits(place: str, values: Sequence[Any]) -> int:
+    """Refuse a row that is too wide, deep or long. Returns its length in characters."""
     if len(values) > MAX_COLUMNS:
         raise InputError(f"{place}: there are more than {MAX_COLUMNS:,} columns. Put each example in a row.")
-    if sum(_lengths(place, values, depth=1)) > MAX_ROW_CHARACTERS:
+    if (length := sum(_lengths(place, values, depth=1))) > MAX_ROW_CHARACTERS:
         raise too_long(place)
+    return length
 
 
 def _lengths(place: str, values: Any, depth: int) -> Iterator[int]:

@@ -15,10 +15,11 @@ from tuneoff.tasks.reading.delimited import read_delimited
 from tuneoff.tasks.reading.hub import describe_hub, read_hub
 from tuneoff.tasks.reading.json_rows import read_json
 from tuneoff.tasks.reading.prose import read_prose
-from tuneoff.tasks.reading.row import Request, Row, check_limits, fold
+from tuneoff.tasks.reading.row import Request, Row, check_limits, check_unpacked_size, fold
 from tuneoff.tasks.reading.tables import count_expected
 from tuneoff.tasks.reading.workbook import read_workbook
 
+_BYTES_PER_ROW = 64  # Even an empty row takes memory.
 _BY_SIGNATURE = {b"PAR1": read_parquet, b"PK\x03\x04": read_workbook}
 _OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 _BY_SUFFIX = {
@@ -35,9 +36,14 @@ _BY_SUFFIX = {
 def read_rows(request: Request) -> Iterator[Row]:
     source = request.source
     request = replace(request, expected=request.expected.union(map(fold, source.columns.values())))
+    path, size = request.path, 0
     try:
+        is_file = not source.path.startswith(HUB_PREFIX) and path.is_file()
         for row in islice(_read(request), source.first):
-            check_limits(row.place, row.values)
+            size += check_limits(row.place, row.values) + _BYTES_PER_ROW
+            # Parquet and Excel store a repeated value once, so their own sizes do not tell.
+            if is_file:
+                check_unpacked_size(path, size)
             yield _renamed(row, source.columns) if source.columns else row
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
@@ -69,6 +75,8 @@ def _read(request: Request) -> Iterator[Row]:
 
     with path.open("rb") as file:
         signature = file.read(4)
+    if not signature:
+        return iter(())
     if signature == _OLD_OFFICE_SIGNATURE:
         raise InputError(f"{path}: an old or password-protected workbook. Save it as plain .xlsx or CSV.")
     if signature in _BY_SIGNATURE:

@@ -57,7 +57,7 @@ def find_header(sample: Sequence[list[str]], expected: frozenset[str]) -> int:
     # A title can be as wide as the table and a header narrower, but only a header has the right names.
     hits = [count_expected(cells, expected) for cells in top]
     best = hits.index(max(hits))
-    return best if hits[best] >= 2 or (hits[best] and best < first_full) else first_full
+    return best if hits[best] >= min(2, usual) or (hits[best] and best < first_full) else first_full
 
 
 def count_filled(cells: Sequence[str]) -> int:

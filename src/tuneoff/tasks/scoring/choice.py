@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from importlib.util import find_spec
 from statistics import median
 
 from tuneoff.tasks.examples import Chat, Example
 from tuneoff.tasks.scoring.number import final_answer, marked_statement
-from tuneoff.tasks.scoring.numerals import NUMBER, plain
+from tuneoff.tasks.scoring.numerals import NUMBER, Number, plain
 from tuneoff.tasks.scoring.structure import is_json
 
 _SAMPLE_ROWS = 2000
@@ -38,7 +37,7 @@ def choose_metric(examples: Sequence[Example], *, plain_text: bool) -> tuple[str
     if nearly_all(_is_number):
         return "number", "the targets are numbers"
     if nearly_all(marked_statement):
-        if nearly_all(lambda reference: isinstance(final_answer(reference), Fraction)):
+        if nearly_all(lambda reference: isinstance(final_answer(reference), Number)):
             return "number", "the targets end in a marked number"
         if find_spec("math_verify") and any("\\" in reference for reference in references):
             return "math", "the targets end in a marked expression"

@@ -10,7 +10,7 @@ from tuneoff.tasks.scoring.judgement import Judge, Judgement
 from tuneoff.tasks.scoring.number import judge_number
 from tuneoff.tasks.scoring.structure import judge_json
 from tuneoff.tasks.scoring.symbolic import judge_math
-from tuneoff.tasks.scoring.text import judge_exact, judge_f1
+from tuneoff.tasks.scoring.text import judge_exact, judge_f1, without_thinking
 
 _JUDGES: dict[str, Judge] = {
     "exact": judge_exact,
@@ -61,8 +61,7 @@ def get_scorer(name: str) -> Callable[[str, str], float]:
 
 
 def _after_thinking(judge: Judge, output: str, reference: str) -> Judgement:
-    """Reasoning models think aloud first, and some chat templates put an empty thought in every reply."""
-    return judge(output.rpartition("</think>")[2], reference.rpartition("</think>")[2])
+    return judge(without_thinking(output), without_thinking(reference))
 
 
 def _refuse_outputs(output: str, reference: str) -> Judgement:

@@ -2,15 +2,15 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from itertools import islice
 
 from tuneoff.tasks.scoring.judgement import UNPARSED, Judgement
-from tuneoff.tasks.scoring.numerals import NUMBER, plain, value_of
+from tuneoff.tasks.scoring.numerals import NUMBER, Number, plain, value_of
 from tuneoff.tasks.scoring.text import normalise
 
-Answer = Fraction | str
+Answer = Number | str
 
 _ABSOLUTE_TOLERANCE = Fraction(1, 10**6)
 _RELATIVE_TOLERANCE = Fraction(1, 10**5)
@@ -19,16 +19,19 @@ _MOST_STATEMENTS = 20
 _MOST_WORDS_IN_AN_ANSWER = 4
 
 _NEXT_QUESTION = re.compile(r"\n[#* ]{0,8}(?:Question|Problem|Q|Instruction|User|Human)(?: \d{1,3})?\**:")
-_HASHES = re.compile(r"(?<!#)####(?!#)")
-_NUMBERED_HEADING = re.compile(r"[ *]*\d+[.):] +[*A-Za-z]")
+# Markers open with a literal where they can, which `re` finds many times faster than a look-behind.
+_HASHES = re.compile(r"####(?<!#####)(?!#|[ *]{0,4}\d{1,2}[.):] [*A-Za-z])")
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
 _BRACE = re.compile(r"[{}]")
 _TAG = re.compile(r"<answer>")
 _FINAL_ANSWER = re.compile(r"final answer\b[* ]{0,4}(?:is\b|[:=\n])", re.IGNORECASE)
 _ANSWER_IS = re.compile(r"answer (?:is|would be|will be)\b(?! not\b)", re.IGNORECASE)
-_LABEL = re.compile(r"(?:\b[Aa]nswer|\bANSWER|^A)\**:", re.MULTILINE)
+_ANSWER_LABEL = re.compile(r"\banswer\**:", re.IGNORECASE)
+_A_LABEL = re.compile(r"A(?<![^\n]A):")
 _END_OF_SENTENCE = re.compile(r"\n|</answer>|(?<=[.!?]) +(?=[A-Z])")
+_CLAUSE = re.compile(r"[,;:] | (?:so|is|are|was|were|be|equals) ")
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
+_STEP = re.compile(r"Step \d|.*:$")
 _ASIDE = re.compile(r"(?<=\w) \([^()]*\)")
 _CALCULATION = re.compile(r"<<[^<>]{0,200}>>")
 _SYMBOLIC = re.compile(r"\\[a-zA-Z]|[√π]|(?<!m)\^|^[(\[].*,|\d:\d|^-?\d*[a-z]? ?[-+*] ?\d*[a-z]?\b(?<=\w)$")
@@ -39,21 +42,26 @@ def judge_number(output: str, reference: str) -> Judgement:
     if given is None:
         return UNPARSED
     wanted = final_answer(reference)
-    if isinstance(given, Fraction) and isinstance(wanted, Fraction):
-        tolerance = min(_ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE * abs(wanted))
-        return Judgement(float(abs(given - wanted) <= tolerance))
-    return Judgement(float(given == (_as_text(reference) if wanted is None else wanted)))
+    return Judgement(float(_same(given, _as_text(reference) if wanted is None else wanted)))
+
+
+def _same(given: Answer, wanted: Answer) -> bool:
+    if isinstance(given, str) or isinstance(wanted, str) or given.denominator == wanted.denominator == 1:
+        return given == wanted
+    return abs(Fraction(given) - wanted) <= min(_ABSOLUTE_TOLERANCE, abs(_RELATIVE_TOLERANCE * wanted))
 
 
 def final_answer(text: str) -> Answer | None:
     """The answer that a text marks as such, or else its last number."""
+    if alone := NUMBER.fullmatch(text):
+        return _value(alone)
     text = own_part(text)
     if (marked := marked_statement(text)) is not None:
         return _read(marked)
     bare = plain(_CALCULATION.sub("", text))
     if len(bare.split(maxsplit=3)) <= 3 and _is_symbolic(bare.strip()):
         return _as_text(bare)
-    return _emphasised(bare.rstrip().rpartition("\n")[2]) or _last_number(bare)
+    return _likeliest_number(bare)
 
 
 def own_part(text: str) -> str:
@@ -72,30 +80,31 @@ def marked_statement(text: str) -> str | None:
 
 def _statements(text: str) -> Iterator[str]:
     # GSM8K's marker ends a solution, so the first one counts. Markdown uses it for headings too.
-    for mark in islice(_HASHES.finditer(text), _MOST_STATEMENTS):
+    hashes = list(islice(_HASHES.finditer(text), _MOST_STATEMENTS))
+    for mark in hashes:
         statement = _sentence_after(text, mark)
-        opens_with_number = NUMBER.match(plain(statement).lstrip("* "))
-        if opens_with_number and not _NUMBERED_HEADING.match(text, mark.end()):
+        if NUMBER.match(plain(statement).lstrip("* ")):
             yield statement
     # The others can be second thoughts, so the last one counts.
-    for mark in _last_first(_BOX.finditer(text)):
+    for mark in _last_first(_BOX, text):
         yield _boxed(text, mark.end())
-    for marker in (_TAG, _FINAL_ANSWER, _ANSWER_IS):
-        for mark in _last_first(marker.finditer(text)):
+    says_answer = "answer" in text.lower()
+    for marker in (_TAG, _FINAL_ANSWER, _ANSWER_IS) if says_answer else ():
+        for mark in _last_first(marker, text):
             statement = _sentence_after(text, mark)
             if NUMBER.search(statement) or len(statement.split()) <= _MOST_WORDS_IN_AN_ANSWER:
                 yield statement
-    # These also open a whole solution or head a section, so they count only if little else follows.
-    for marker in (_LABEL, _HASHES):
-        for mark in _last_first(marker.finditer(text)):
-            statement = _sentence_after(text, mark)
-            rest = text[mark.end() : mark.end() + _LONGEST_STATEMENT].partition(statement or "\n")[2]
-            if not NUMBER.search(rest) or NUMBER.fullmatch(plain(statement).strip("*. ")):
-                yield statement
+    # These also open a whole solution or head a section, so they count only if no working follows.
+    labels = _last_first(_ANSWER_LABEL, text) if says_answer else []
+    for mark in [*labels, *_last_first(_A_LABEL, text), *reversed(hashes)]:
+        statement = _sentence_after(text, mark)
+        rest = text[mark.end() : mark.end() + _LONGEST_STATEMENT].partition(statement or "\n")[2]
+        if not NUMBER.search(rest) or NUMBER.fullmatch(plain(statement).strip("*. ")):
+            yield statement
 
 
-def _last_first(marks: Iterable[re.Match[str]]) -> Iterator[re.Match[str]]:
-    return reversed(deque(marks, maxlen=_MOST_STATEMENTS))
+def _last_first(marker: re.Pattern[str], text: str) -> list[re.Match[str]]:
+    return list(marker.finditer(text))[: -_MOST_STATEMENTS - 1 : -1]
 
 
 def _sentence_after(text: str, mark: re.Match[str]) -> str:
@@ -114,14 +123,16 @@ def _boxed(text: str, start: int) -> str:
 
 
 def _read(statement: str) -> Answer:
+    if alone := NUMBER.fullmatch(statement):
+        return _value(alone)
     result = _ASIDE.sub("", plain(_CALCULATION.sub("", statement))).rpartition("=")[2].strip()
     bare = result.strip("*. ")
     if _is_symbolic(bare):
         return _as_text(bare)
-    if opening := NUMBER.match(bare):
-        return _value(opening)
-    answer = _emphasised(result) or _last_number(result)
-    return _as_text(bare) if answer is None else answer
+    # In "she has 3 bags, so 24 in 2 days", the conclusion opens the last clause that has a number.
+    places = [bare] if NUMBER.match(bare) else [*_in_bold(result), *reversed(_CLAUSE.split(bare))]
+    number = next(filter(None, map(NUMBER.search, places)), None)
+    return _value(number) if number else _as_text(bare)
 
 
 def _is_symbolic(text: str) -> bool:
@@ -129,14 +140,17 @@ def _is_symbolic(text: str) -> bool:
     return not NUMBER.fullmatch(text) and bool(_SYMBOLIC.search(text[:_LONGEST_STATEMENT]))
 
 
-def _emphasised(line: str) -> Answer | None:
-    answers = [_last_number(bold) for bold in _BOLD.findall(line) if not bold.endswith(":")]
-    return answers[0] if len(answers) == 1 else None
+def _likeliest_number(text: str) -> Answer | None:
+    """The last number, unless the line that holds it sets just one in bold."""
+    for line in reversed(text.splitlines()):
+        bold = _in_bold(line)
+        if last := deque(NUMBER.finditer(bold[0] if len(bold) == 1 else line), maxlen=1):
+            return _value(last[0])
+    return None
 
 
-def _last_number(text: str) -> Answer | None:
-    last = deque(NUMBER.finditer(text), maxlen=1)
-    return _value(last[0]) if last else None
+def _in_bold(line: str) -> list[str]:
+    return [each for each in _BOLD.findall(line) if NUMBER.search(each) and not _STEP.match(each)]
 
 
 def _value(number: re.Match[str]) -> Answer:

@@ -3,11 +3,13 @@
 import re
 from fractions import Fraction
 
+Number = int | Fraction
+
 # Past these a number is compared as text, since making it exact could take minutes.
 _MOST_CHARACTERS = 400
 _LARGEST_EXPONENT = 400
 
-_DECIMAL = r"(?:(?:\d{1,3}(?:,\d\d)*(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d+)?"
+_DECIMAL = r"(?:(?:\d{1,3}(?:,\d\d){0,8}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d+)?"
 NUMBER = re.compile(
     rf"""(?=[-\d.])
     (?P<minus>(?<![\w)\]%-])-)?
@@ -41,10 +43,12 @@ def plain(text: str) -> str:
     return text
 
 
-def value_of(number: re.Match[str]) -> Fraction | None:
+def value_of(number: re.Match[str]) -> Number | None:
     """The value of a match of NUMBER, unless it has none or is too large to work out."""
     if len(number[0]) > _MOST_CHARACTERS:
         return None
+    if number[0].isdecimal():
+        return int(number[0])
     top, bottom = _decimal(number["top"]), _decimal(number["bottom"] or "1")
     if top is None or not bottom:
         return None

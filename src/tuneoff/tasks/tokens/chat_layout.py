@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tuneoff.tasks.chats import with_system
 from tuneoff.tasks.examples import Chat, Turn
+from tuneoff.tasks.scoring import without_thinking
 from tuneoff.tasks.tokens.chat_template import MARK, ChatTemplate, TemplateError
 from tuneoff.tasks.tokens.encoding import Encoder, any_of
 from tuneoff.tasks.tokens.layout import Layout, without_stop
@@ -42,11 +43,13 @@ class ChatLayouts:
         else:
             reply = whole[start : self._locate(whole, turns, -1, tools, False)[1]]
         target = reply + (stop[0] if stop else self.template.stops[0])
-        if any(turn.content.strip() not in prompt + target for turn in turns):
+        written = prompt + target
+        if any(turn.content.strip() not in written for turn in turns):
             self._adapted["The chat template changes or leaves out some text, such as earlier reasoning"] += 1
 
-        # Each template spells a call in its own way, which is the way that the model will answer.
-        reference = reply if turns[-1].calls else turns[-1].content
+        # The model will answer as the template spells the reply: with its syntax for calls, for one.
+        as_given = without_thinking(reply).strip() == without_thinking(turns[-1].content).strip()
+        reference = turns[-1].content if as_given else reply
         return Layout(
             [*self._split_prompt(prompt, turns[:-1], tools), target],
             self._encoder.unescape(reference).strip(),

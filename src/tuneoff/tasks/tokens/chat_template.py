@@ -39,14 +39,14 @@ class ChatTemplate:
         self._encoder = encoder
         self.is_plain = not encoder.tokenizer.chat_template
         """Whether the model has no template, and ours stands in."""
-        if MARK not in self.render([_USER, _REPLY]):
-            raise InputError("The model's chat template leaves out replies. Correct it, or use templates.")
+        if MARK not in self._attempt([_USER, _REPLY]):
+            raise InputError(
+                "The model's chat template cannot write a question and its reply as text. "
+                "Correct the template, or use a model for text."
+            )
 
         self.keeps_system = MARK in self._attempt([Turn("system", MARK), _USER], prompting=True)
         self.keeps_tools = "look_up" in self._attempt([_USER], [_TOOL], prompting=True)
-        result = Turn("tool", "Found it", answers=_CALL)
-        used = self._attempt([_USER, _CALLING, result, Turn("assistant", "Done")], [_TOOL])
-        self.keeps_calls = MARK in used and result.content in used
 
         last = self._token_in(self.render([_USER, _REPLY]).partition(MARK)[2])
         gap = self._attempt([_USER, _REPLY, _USER], prompting=True).partition(MARK)[2]
@@ -54,6 +54,7 @@ class ChatTemplate:
         earlier = self._token_in(gap.partition(_USER.content)[0])
         self.stops = list(dict.fromkeys([last or earlier or encoder.eos, encoder.eos]))
         """The tokens that end a last reply, the usual one first."""
+        self.keeps_calls = self._keeps_calls()
         if self.keeps_calls:
             after_call = self._attempt([_USER, _CALLING], [_TOOL]).partition(MARK)[2]
             if not any_of(self.stops).search(after_call):
@@ -76,6 +77,15 @@ class ChatTemplate:
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateError(f"the model's chat template refuses it ({error})") from error
         return text
+
+    def _keeps_calls(self) -> bool:
+        """Whether a call and its result are both written, with no stop token before the call."""
+        result = Turn("tool", "Found it", answers=_CALL)
+        text = self._attempt([_USER, _CALLING, result, Turn("assistant", "Done")], [_TOOL])
+        lead_in, found, rest = text.rpartition(_USER.content)[2].partition(MARK)
+        before_reply = self.render([_USER, _REPLY]).rpartition(_USER.content)[2].partition(MARK)[0]
+        stop = self.stops[0]
+        return bool(found) and result.content in rest and lead_in.count(stop) <= before_reply.count(stop)
 
     def _attempt(self, turns: Sequence[Turn], tools: Sequence[str] = (), *, prompting: bool = False) -> str:
         try:

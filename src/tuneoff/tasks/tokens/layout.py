@@ -1,9 +1,10 @@
 """An example as text, in pieces that are trained or not."""
 
+import re
 from dataclasses import dataclass
 
 from tuneoff.tasks.examples import Completion, Filled
-from tuneoff.tasks.tokens.encoding import Encoder
+from tuneoff.tasks.tokens.encoding import Encoder, any_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +24,12 @@ def lay_out_completion(example: Completion, encoder: Encoder) -> Layout:
 
 def without_stop(text: str, stops: list[str], encoder: Encoder) -> str:
     """Escaped text without the stop tokens that it spells at its end, since exactly one will follow."""
-    spellings = [*stops, *map(encoder.escape, stops)]
-    while spelled := next((each for each in spellings if text.rstrip().endswith(each)), None):
-        text = text.rstrip().removesuffix(spelled)
-    return text
+    spellings = (*stops, *map(encoder.escape, stops))
+    if not text.rstrip().endswith(spellings):
+        return text
+    # Matched backwards, since a pattern tied to the end would be tried from every position.
+    backwards = any_of(spelling[::-1] for spelling in spellings).pattern
+    return re.sub(rf"\A(?:\s*(?:{backwards}))++", "", text[::-1])[::-1]
 
 
 def _escaped(filled: Filled, encoder: Encoder) -> str:

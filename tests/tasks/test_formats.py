@@ -1,0 +1,181 @@
+import csv
+import io
+import json
+
+import pytest
+
+from tuneoff.errors import InputError
+
+
+@pytest.fixture
+def example(write, load_whole):
+    def example(row, **settings):
+        return load_whole(write("a.jsonl", [row]), **settings).splits["train"][0]
+
+    return example
+
+
+@pytest.mark.parametrize(
+    ("row", "name", "prompt", "target"),
+    [
+        ({"prompt": "2+2=", "completion": "4"}, "prompt/completion", "2+2=", "4"),
+        ({"Question": "Why?", "Answer": "So."}, "question/answer", "Question: Why?\nAnswer:", " So."),
+        ({"query": "Why?", "response": "So."}, "query/response", "Question: Why?\nAnswer:", " So."),
+        ({"text": "Hi", "label": 0}, "text/label", "Hi\nLabel:", " 0"),
+        ({"instruction": "Go", "output": "Ok"}, "alpaca", "### Instruction:\nGo\n\n### Response:\n", "Ok"),
+        (
+            {"instruction": "Go", "input": "far", "output": "Ok", "text": "all of it"},
+            "alpaca",
+            "### Instruction:\nGo\n\n### Input:\nfar\n\n### Response:\n",
+            "Ok",
+        ),
+        ({"text": "Once.", "url": "x"}, "text", "", "Once."),
+    ],
+)
+def test_common_columns_need_no_template(row, name, prompt, target, write, load_whole):
+    task = load_whole(write("a.jsonl", [row]))
+    assert (task.format, task.splits["train"][0].prompt, task.splits["train"][0].target) == (
+        name,
+        prompt,
+        target,
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "settings"),
+    [
+        ({"a": "1", "b": "2"}, {}),
+        ({"text": "x", "category": "y"}, {}),
+        ({"text": "x", "b": "y"}, {"target": "{b}"}),
+    ],
+)
+def test_unrecognised_columns_are_listed(row, settings, example):
+    with pytest.raises(InputError, match=f"{', '.join(row)}. Set data.prompt"):
+        example(row, **settings)
+
+
+@pytest.mark.parametrize(
+    ("template", "filled"),
+    [
+        (r"{text} Put it in \boxed{}.", r"{label} Put it in \boxed{}."),
+        ('{"input": "{ Text }", "n": {"a": 1}}', '{"input": "{label}", "n": {"a": 1}}'),
+        ("{text} {text.__class__} {text[0]} {0} {", "{label} {text.__class__} {text[0]} {0} {"),
+        (r"\boxed{{label}}", r"\boxed{b}"),
+        ("{user_note}: {text}", ": {label}"),
+    ],
+)
+def test_only_braces_around_a_column_are_filled(template, filled, example):
+    assert example({"text": "{label}", "label": "b", "User Note": None}, prompt=template).prompt == filled
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"prompt": "{text} {lable}"}, "the column is 'label'"),
+        ({"prompt": "{txet}"}, "the column is 'text'"),
+        ({"prompt": "{question}"}, "no such column. Choose from: text, label"),
+        ({"target": "label"}, "data.target names no column"),
+    ],
+)
+def test_a_mistaken_template_is_refused(settings, message, example):
+    with pytest.raises(InputError, match=message):
+        example({"text": "a", "label": "b"}, **settings)
+
+
+def test_a_word_in_braces_that_names_no_column_is_reported(write, load_whole):
+    task = load_whole(write("a.csv", "text,label\na,b\n"), prompt=r"{context} \frac{a}{b} {text}")
+    assert task.notes == ("data.prompt has {context}, which names no column and stays as text.",)
+
+
+def test_a_value_with_parts_becomes_json(example):
+    assert example({"text": "a", "label": {"é": [1.5, None]}}).reference == '{"é": [1.5, null]}'
+
+
+def test_a_system_prompt_comes_first_in_every_format(example):
+    assert example({"text": "a", "label": "b"}, system="Be {brief}.").prompt == "Be {brief}.\n\na\nLabel:"
+    turns = [{"role": role, "content": role} for role in ("system", "user", "assistant")]
+    assert example({"messages": turns}, system="Be brief.").turns[0].content == "Be brief.\n\nsystem"
+    as_chat = example({"question": "q", "answer": "a"}, system="Be brief.", chat=True)
+    assert [(turn.role, turn.content) for turn in as_chat.turns] == [
+        ("system", "Be brief."),
+        ("user", "q"),
+        ("assistant", "a"),
+    ]
+
+
+TOOL = {"name": "add", "parameters": {"type": "object"}}
+OPENAI = {
+    "messages": [
+        {"role": "developer", "content": "Help."},
+        {"role": "user", "content": [{"type": "text", "text": "1+2?"}]},
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "x", "function": {"name": "add", "arguments": '{"a":1}'}}],
+        },
+        {"role": "tool", "tool_call_id": "x", "content": "3"},
+        {"role": "assistant", "content": "Three."},
+    ],
+    "tools": [{"type": "function", "function": TOOL}],
+}
+SHAREGPT = {
+    "system": "Help.",
+    "conversations": [
+        {"from": "human", "value": "1+2?"},
+        {"from": "function_call", "value": '{"name": "add", "arguments": {"a": 1}}'},
+        {"from": "observation", "value": "3"},
+        {"from": "gpt", "value": "Three."},
+    ],
+    "tools": json.dumps([TOOL]),
+}
+
+
+def test_openai_and_sharegpt_spell_the_same_chat(example):
+    chat = example(OPENAI)
+    assert chat == example(SHAREGPT)
+    assert [turn.trained for turn in chat.turns] == [False, False, True, False, True]
+    assert chat.turns[2].text == '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>'
+    assert chat.turns[3].answers.name == "add"
+    assert chat.reference == "Three."
+
+
+def test_a_table_can_hold_chats_as_json(example, write, load_whole):
+    out = io.StringIO()
+    csv.writer(out).writerows([OPENAI, map(json.dumps, OPENAI.values())])
+    assert load_whole(write("a.csv", out.getvalue())).splits["train"] == [example(OPENAI)]
+
+
+def test_only_the_completion_of_a_conversational_pair_is_trained(example):
+    ask, reply = {"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}
+    chat = example({"prompt": [ask, reply, ask], "completion": [reply]})
+    assert [turn.trained for turn in chat.turns] == [False, False, False, True]
+
+
+def test_turns_after_the_last_trained_reply_are_cut_and_counted(write, load_whole):
+    ask = {"role": "user", "content": "q"}
+    turns = [
+        ask,
+        {"role": "assistant", "content": "a"},
+        ask,
+        {"role": "assistant", "content": "b", "weight": 0},
+    ]
+    task = load_whole(write("a.jsonl", [{"messages": turns}]))
+    assert task.splits["train"][0].reference == "a"
+    assert "1 chats go on after" in task.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ({"role": "user", "content": "b"}, "no reply to train on"),
+        ({"role": "asistant", "content": "b"}, "Did you mean 'assistant'"),
+        ({"role": "assistant", "content": " "}, "a reply is empty"),
+        ({"role": "assistant", "content": "b", "weight": 0.5}, "weight 0.5"),
+        ({"role": "assistant", "content": [{"type": "image_url"}]}, "type 'image_url'"),
+        ({"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}, "be JSON"),
+        ({"role": "user", "content": ""}, "user turn has no content"),
+        ("hello", "a list of objects"),
+    ],
+)
+def test_a_broken_chat_is_named_by_its_line(last, message, example):
+    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+        example({"messages": [{"role": "user", "content": "a"}, last]})

@@ -1,0 +1,122 @@
+"""The real Hub clients, against a stand-in for the Hub on loopback."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import pytest
+
+from tuneoff.errors import InputError
+
+COMMIT = "c0ffee" + "0" * 34
+README = """---
+configs:
+- config_name: main
+  data_files:
+  - {split: train, path: train.jsonl}
+---
+"""
+FILES = {
+    "README.md": README.encode(),
+    "train.jsonl": "".join(
+        json.dumps({"text": f"row {at}", "label": "a"}) + "\n" for at in range(30)
+    ).encode(),
+}
+CLIENT = """
+import json, sys
+import datasets
+from tuneoff.errors import InputError
+from tuneoff.spec import DataSettings
+from tuneoff.tasks import load_task
+
+# These two would call services beside the Hub, which the stand-in does not play.
+datasets.config.USE_PARQUET_EXPORT = datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+for source in json.loads(sys.argv[1]):
+    try:
+        print(json.dumps(load_task(DataSettings(train=source)).sources["train"]))
+    except InputError as error:
+        print(json.dumps(str(error)))
+"""
+
+
+class Hub(BaseHTTPRequestHandler):
+    def answer(self):
+        path = urlsplit(self.path).path
+        self.server.paths.append(path)
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        entries = [
+            {"type": "file", "path": name, "size": len(body), "oid": COMMIT} for name, body in FILES.items()
+        ]
+        name, body = path.rpartition("/")[2], None
+        if path.startswith("/datasets/acme/tickets/resolve/"):
+            body = FILES.get(name)
+        elif path.startswith("/api/datasets/acme/tickets"):
+            info = {"id": "acme/tickets", "sha": COMMIT, "createdAt": "2024-05-06T07:08:09.000Z"}
+            info["siblings"] = [{"rfilename": name} for name in FILES]
+            body = json.dumps(entries if "/tree/" in path or "/paths-info/" in path else info).encode()
+        self.send_response(404 if body is None else 200)
+        if body is None:
+            self.send_header("X-Error-Code", "EntryNotFound" if "acme/tickets" in path else "RepoNotFound")
+        body = body or b""
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", hashlib.sha1(body).hexdigest())
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_GET = do_HEAD = do_POST = answer
+
+    def log_message(self, *_):
+        """Keeps requests out of the test's output."""
+
+
+def load(sources, server, home):
+    """In a new process, because the clients read their address as they are imported."""
+    address = f"http://127.0.0.1:{server.server_port}"
+    kept = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+    ours = {
+        "HF_ENDPOINT": address,
+        "HF_HOME": str(home),
+        "NO_PROXY": "127.0.0.1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    command = [sys.executable, "-c", CLIENT, json.dumps(sources)]
+    return [
+        json.loads(line)
+        for line in subprocess.check_output(command, env=kept | ours, timeout=120).splitlines()
+    ]
+
+
+@pytest.mark.slow
+def test_a_hub_data_set_loads_with_its_provenance_and_then_offline(tmp_path):
+    whole = {"path": "hf:acme/tickets/main:train", "revision": "v1"}
+    streamed = {"path": "hf:acme/tickets/main:train", "first": 10}
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        online = load(
+            [whole, streamed, "hf:acme/tickets/main:tset", "hf:acme/absent:train"], server, tmp_path
+        )
+        server.shutdown()
+    assert "/api/datasets/acme/tickets/revision/v1" in server.paths
+    assert (online[0]["commit"], online[0]["created_at"]) == (COMMIT, "2024-05-06T07:08:09+00:00")
+    assert [each["rows_read"] for each in online[:2]] == [30, 10]
+    assert "tset" in online[2]
+    assert "Check its configuration and split" in online[2]
+    assert "Check its name" in online[3]
+
+    cached, first_rows, absent = load([whole, streamed, "hf:acme/absent:train"], server, tmp_path)
+    assert cached == online[0] | {"commit": None, "created_at": None}
+    assert first_rows["rows_read"] == 10
+    assert "the cache has no copy" in absent
+
+
+def test_a_hub_address_needs_its_split(load_whole):
+    with pytest.raises(InputError, match=r"hf:OWNER/NAME\[/CONFIG\]:SPLIT"):
+        load_whole("hf:acme/tickets")
