@@ -18,7 +18,12 @@ app = typer.Typer(
 
 DEMO_STUDY = Path(__file__).parent.parent / "demo" / "study.yaml"
 
-StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.", show_default=False)]
+StudyFile = Annotated[
+    Path,
+    typer.Argument(
+        metavar="STUDY", help="A study file, or a folder of PEFT's experiments.", show_default=False
+    ),
+]
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the runs.")]
 Overrides = Annotated[
     list[str] | None,

@@ -22,6 +22,8 @@ _SHORTHANDS = {
     "validation": "path",
     "test": "path",
 }
+# What describes one model or file, and so does not pass to the one that is set in its place.
+_OWN_KEYS = ("revision", "trust_remote_code", "columns", "encoding", "sheet", "first")
 _TEXT_KEYS = ("prompt", "target", "system", "prefix_text", "revision")
 
 
@@ -39,9 +41,14 @@ def load_study(study: StudyLike, overrides: Iterable[str] = ()) -> Study:
         raise InputError(
             f"{origin} is not a study: it should be YAML with at least `model` and `data.train`."
         )
+    return _anchored(Study.parse(overridden(written, overrides, folder), origin), folder)
+
+
+def overridden(written: dict[str, Any], overrides: Iterable[str], folder: Path) -> dict[str, Any]:
+    """A study as written, whose paths start at `folder`, with each override applied in turn."""
     for override in overrides:
-        written = _apply(written, override)
-    return _anchored(Study.parse(written, origin), folder)
+        written = _apply(written, override, folder)
+    return written
 
 
 def _plain(value: Any) -> Any:
@@ -52,12 +59,21 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _apply(written: dict[str, Any], override: str) -> Any:
+def _apply(written: dict[str, Any], override: str, folder: Path) -> Any:
     dotted, equals, text = override.partition("=")
     keys = dotted.strip().split(".")
     if not equals or not all(keys):
         raise InputError(f"--set {override!r} should look like train.steps=100.")
-    return _assign(written, keys, _value(keys[-1], text, f"--set {dotted}"), parent="")
+    value = _value(keys[-1], text, f"--set {dotted}")
+    if isinstance(value, str) and (keys[-1] in (*_SHORTHANDS, "path") or keys[-2:] == ["model", "name"]):
+        value = _typed_path(value, folder)
+    return _assign(written, keys, value, parent="")
+
+
+def _typed_path(path: str, folder: Path) -> str:
+    """A shell completes paths from the working directory, so look there for what the study's folder lacks."""
+    only_here = os.path.exists(path) and not os.path.exists(folder / path)  # noqa: PTH110 (never raises)
+    return str(Path(path).absolute()) if only_here else path
 
 
 def _value(key: str, text: str, origin: str) -> Any:
@@ -69,10 +85,14 @@ def _value(key: str, text: str, origin: str) -> Any:
 
 def _assign(node: Any, keys: list[str], value: Any, parent: str) -> Any:
     if not keys:
-        return value
+        main = _SHORTHANDS.get(parent)
+        if not (isinstance(value, str) and isinstance(node, dict) and main in node):
+            return value
+        # `model=NAME` swaps the name alone: the dtype still holds, as a limit does for another file.
+        return {key: item for key, item in node.items() if key not in _OWN_KEYS} | {main: value}
     key, *rest = keys
     if isinstance(node, list):
-        index = _index(node, key, parent)
+        index, rest = _item(node, keys, parent)
         return [*node[:index], _assign(node[index], rest, value, parent), *node[index + 1 :]]
     if isinstance(node, str):
         node = {_SHORTHANDS.get(parent, "method"): node}
@@ -81,14 +101,15 @@ def _assign(node: Any, keys: list[str], value: Any, parent: str) -> Any:
     return merge(node, {key: True}) | {key: _assign(node.get(key), rest, value, key)}
 
 
-def _index(items: list[Any], key: str, parent: str) -> int:
-    """An item of a list is addressed by its position, and a candidate also by its name."""
+def _item(items: list[Any], keys: list[str], parent: str) -> tuple[int, list[str]]:
+    """The item that the first keys address, by position or by a name that may hold dots, and the rest."""
     names = [str(item.get("name", item.get("method")) if isinstance(item, dict) else item) for item in items]
-    if key.isdecimal() and int(key) < len(items):
-        return int(key)
-    if key not in names:
-        raise InputError(f"--set: {parent} has no item {key!r}. {suggest(key, names)}")
-    return names.index(key)
+    if keys[0].isdecimal() and int(keys[0]) < len(items):
+        return int(keys[0]), keys[1:]
+    for length in range(len(keys), 0, -1):
+        if (name := ".".join(keys[:length])) in names:
+            return names.index(name), keys[length:]
+    raise InputError(f"--set: {parent} has no item {keys[0]!r}. {suggest(keys[0], names)}")
 
 
 def _anchored(study: Study, folder: Path) -> Study:
