@@ -133,12 +133,12 @@ def test_lines_are_counted_across_a_large_array(write, load_whole):
         load_whole(write("a.json", "[\n" + ",\n".join(rows) + ',\n{"text": oops}]'))
 
 
-def test_a_workbook_gives_cells_as_they_are_shown(write, load_whole):
-    values = [7, 1.5, 0.25, 3, 0.1 + 0.2, True, datetime.datetime(2024, 2, 1)]
-    formats = {"B2": "000", "B3": "0.00", "B4": "0%"}
+def test_a_workbook_gives_cells_as_they_were_typed(write, load_whole):
+    values = [7, 1.5, 0.25, 3.14, 0.1 + 0.2, True, datetime.datetime(2024, 2, 1)]
+    formats = {"B2": "000", "B3": "0.00", "B4": "0%", "B5": "0"}
     path = write("a.xlsx", workbook(["text", "label"], *(["x", value] for value in values), formats=formats))
     shown = [reference for _, reference in pairs(load_whole(path))]
-    assert shown == ["007", "1.50", "25%", "3", "0.3", "TRUE", "2024-02-01"]
+    assert shown == ["007", "1.50", "25%", "3.14", "0.3", "TRUE", "2024-02-01"]
 
 
 def test_the_sheet_with_the_data_is_found_or_can_be_named(tmp_path, load_whole):

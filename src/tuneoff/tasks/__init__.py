@@ -1,6 +1,6 @@
 """Files become examples, examples become tokens, and outputs get scores."""
 
-from tuneoff.tasks.audit import DataAudit, Problem, audit
+from tuneoff.tasks.audit import DataAudit, Problem, ShownExample, SplitSummary, audit
 from tuneoff.tasks.examples import Example
 from tuneoff.tasks.general_text import load_texts
 from tuneoff.tasks.proposal import Proposal, propose
@@ -16,6 +16,8 @@ __all__ = [
     "Metric",
     "Problem",
     "Proposal",
+    "ShownExample",
+    "SplitSummary",
     "Task",
     "Tokenized",
     "TokenizedSplit",

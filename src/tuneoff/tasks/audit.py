@@ -1,10 +1,12 @@
 """Look for the faults in data that waste a run, before any weights load."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, groupby
 from typing import TYPE_CHECKING, Literal
+from unicodedata import is_normalized
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 _EXAMPLES_SHOWN = 5
 _ROWS_NAMED = 3
+_ROWS_SKIMMED = 1000
+_HIDDEN = re.compile(r"[\x00-\x08\x0e-\x1f\xa0\u200b\ufeff]")
 # A scorer can take milliseconds a row, or call a paid service.
 _MOST_REFERENCES_JUDGED = 2000
 _MOST_REFERENCES_JUDGED_BY_USERS = 200
@@ -81,6 +85,7 @@ def audit(
         *_labels(task),
         *_lengths(tokenized, tokenizer.model_max_length),
         *_boundaries(task),
+        *_hidden_characters(task),
         *_unknown_tokens(train, tokenizer),
     ]
     return DataAudit(
@@ -156,7 +161,11 @@ def _labels(task: Task) -> Iterator[str]:
     references = [example.reference for example in task.splits["train"]]
     if not are_labels(references):
         return
-    known = set(map(normalise, set(references)))
+    known: dict[str, list[str]] = {}
+    for target in dict.fromkeys(example.target for example in task.splits["train"]):
+        known.setdefault(normalise(target), []).append(target)
+    if mixed := [" and ".join(map(ascii, spellings)) for spellings in known.values() if len(spellings) > 1]:
+        yield f"Training labels are spelled in several ways: {'; '.join(mixed[:_ROWS_NAMED])}. Choose one."
     if len(known) == 1:
         yield f"Every training row has the label {references[0]!r}, so there is nothing to tell apart."
     for name in _HELD_OUT:
@@ -192,7 +201,9 @@ def _ids_where(split: TokenizedSplit, chosen: NDArray[np.bool_]) -> list[str]:
 
 
 def _boundaries(task: Task) -> Iterator[str]:
-    examples = [each for each in task.splits["train"][:1000] if isinstance(each, Completion) and each.prompt]
+    examples = [
+        each for each in task.splits["train"][:_ROWS_SKIMMED] if isinstance(each, Completion) and each.prompt
+    ]
     if 2 * sum(each.prompt.endswith(" ") for each in examples) > len(examples):
         yield "Prompts end in a space, which most tokenizers join to the next word. Move it to the target."
     if 2 * sum(_runs_together(each) for each in examples) > len(examples):
@@ -202,6 +213,18 @@ def _boundaries(task: Task) -> Iterator[str]:
 def _runs_together(example: Completion) -> bool:
     joint = example.prompt[-1] + example.target[0]
     return joint.isascii() and joint.isalnum()
+
+
+def _hidden_characters(task: Task) -> Iterator[str]:
+    """A few are in any real text. Many come from an export, and the model will not meet them in use."""
+    examples = task.splits["train"][:_ROWS_SKIMMED]
+    texts = {example.id: example.prompt + example.target for example in examples}
+    odd = [row for row, text in texts.items() if _HIDDEN.search(text) or not is_normalized("NFC", text)]
+    if len(odd) > len(examples) / 10:
+        yield (
+            f"No-break spaces, decomposed accents or control codes are in {_count(odd, 'train')} of the "
+            f"first {len(examples):,}. They are kept, and give other tokens than the text they look like."
+        )
 
 
 def _unknown_tokens(train: TokenizedSplit, tokenizer: "PreTrainedTokenizerBase") -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Fixed, representative samples. They follow from the rows' content, so no seed or file order moves them."""
 
 import hashlib
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,8 +14,9 @@ MOST_CARVED_ROWS: dict[SplitName, int] = {"test": 2000, "validation": 1000}
 
 
 def text_key(text: str) -> bytes:
-    """The same for texts that differ only in letter case and spacing."""
-    return hashlib.blake2b(" ".join(text.casefold().split()).encode(), digest_size=12).digest()
+    """The same for texts that differ only in letter case, spacing and Unicode form."""
+    folded = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return hashlib.blake2b(folded.encode(), digest_size=12).digest()
 
 
 def duplicate_keys(examples: Sequence[Example]) -> list[bytes]:

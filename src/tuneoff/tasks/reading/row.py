@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -111,7 +112,7 @@ def all_columns(rows: Sequence[Row]) -> Row:
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """A column's name without the differences that mean nothing: letter case, spaces, dashes."""
-    return _SEPARATORS.sub("_", name).strip("_").casefold()
+    return _SEPARATORS.sub("_", unicodedata.normalize("NFKC", name)).strip("_").casefold()
 
 
 @lru_cache(maxsize=64)

@@ -1,5 +1,6 @@
-"""Excel workbooks, with each cell as its owner sees it."""
+"""Excel workbooks, with each cell as its owner typed it."""
 
+import math
 import re
 import warnings
 import zipfile
@@ -61,29 +62,32 @@ def _records(sheet: Any, request: Request) -> Iterator[tables.Record]:
         place = f"{request.path}, sheet {sheet.title!r}, row {number}"
         if number > _MOST_SHEET_ROWS:
             raise InputError(f"{place}: no sheet has more than {_MOST_SHEET_ROWS:,} rows. Save it again.")
-        yield place, [_shown(cell) for cell in cells]
+        yield place, [_typed(cell) for cell in cells]
 
 
-def _shown(cell: Any) -> str:
+def _typed(cell: Any) -> str:
     match value := cell.value:
         case None:
             return ""
         case bool():
             return str(value).upper()
         case int() | float():
-            return _shown_number(value, cell.number_format)
+            return _typed_number(value, cell.number_format)
         case datetime() if value.time() == time():
             return value.date().isoformat()
     # Excel stores a carriage return under this name.
     return re.sub(r"(?:_x000D_|\r)\n?", "\n", str(value))
 
 
-def _shown_number(value: float, number_format: str) -> str:
+def _typed_number(value: float, number_format: str) -> str:
     """A cell typed as 007 or 1.50 holds 7 or 1.5, and keeps the rest in its format."""
     parts = _PLAIN_NUMBER_FORMAT.fullmatch(number_format)
+    general = f"{value:.15g}" if isinstance(value, float) else str(value)
     if not parts:
-        return f"{value:.15g}" if isinstance(value, float) else str(value)
+        return general
     decimals, percent = len(parts["decimals"] or ""), parts["percent"] or ""
-    grouping = "," if parts["grouped"] else ""
-    digits = f"{value * (100 if percent else 1):{grouping}.{decimals}f}"
+    scaled = value * (100 if percent else 1)
+    if not math.isclose(round(scaled, decimals), scaled):
+        return general  # The format hides digits, which were typed all the same.
+    digits = f"{scaled:{',' if parts['grouped'] else ''}.{decimals}f}"
     return digits.zfill(len(parts["whole"]) + (decimals and decimals + 1)) + percent
