@@ -45,7 +45,7 @@ def measure(path: Path, model: str) -> dict[str, float]:
     from tuneoff.tasks import audit, get_metric, load_task, tokenize
 
     tokenizer = AutoTokenizer.from_pretrained(model)
-    marks = [time.perf_counter()]
+    marks, cpu_start = [time.perf_counter()], time.process_time()
     task = load_task(DataSettings(train=path))
     marks.append(time.perf_counter())
     tokenized = tokenize(task, tokenizer, path.with_suffix(".tokens"))
@@ -63,6 +63,7 @@ def measure(path: Path, model: str) -> dict[str, float]:
         "tokenise s": marks[2] - marks[1],
         "audit s": marks[3] - marks[2],
         "total s": marks[3] - marks[0],
+        "CPU s": time.process_time() - cpu_start,
         "peak MiB": peak_bytes / 2**20,
     }
 
