@@ -108,19 +108,28 @@ def run(
 
 @app.command()
 def compare(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Folders of studies or of runs.")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Folders of studies or runs, or PEFT's result files."),
+    ],
     metric: Annotated[
         str | None, typer.Option(metavar="NAME", help="Show the scores stored under this.")
     ] = None,
     margin: Annotated[float | None, typer.Option(help="A difference that does not matter.")] = None,
     prefer: Annotated[Literal["memory", "time", "size"], typer.Option(help="What breaks a tie.")] = "memory",
+    peft_results: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Also write the runs here as PEFT's result files.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print the verdict and the table from stored runs."""
-    from tuneoff.compare import compare_runs
+    """Print the verdict and the table from stored runs, or from PEFT's result files."""
+    from tuneoff.compare import compare_runs, write_peft_results
 
     with output.guarded(as_json):
         comparison = compare_runs(*paths, metric=metric, margin=margin, prefer=prefer)
+        if peft_results:
+            for file in write_peft_results(*paths, out=peft_results, metric=metric):
+                output.mention(f"Wrote {file}")
     output.show_comparison(comparison, as_json)
 
 

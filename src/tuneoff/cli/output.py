@@ -36,11 +36,15 @@ def guarded(as_json: bool) -> Iterator[None]:
             print_json({"error": message})
         raise typer.Exit(BAD_INPUT) from None
     except KeyboardInterrupt:
-        complain("Interrupted. Finished runs are stored, and the same command carries on from them.", "")
+        mention("Interrupted. Finished runs are stored, and the same command carries on from them.")
         raise typer.Exit(INTERRUPTED) from None
 
 
-def complain(message: str, label: str = "Error: ") -> None:
+def complain(message: str) -> None:
+    mention(message, label="Error: ")
+
+
+def mention(message: str, label: str = "") -> None:
     from tuneoff.report import printable
 
     Console(stderr=True).print(Text.assemble((label, "bold red"), printable(message)), soft_wrap=True)

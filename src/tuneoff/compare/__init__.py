@@ -1,6 +1,6 @@
 """Intervals, the verdict and Pareto fronts, from stored runs alone."""
 
-from tuneoff.compare.api import compare_runs
+from tuneoff.compare.api import compare_runs, write_peft_results
 from tuneoff.compare.comparison import CandidateSummary, Comparison, Preference, Verdict
 from tuneoff.compare.intervals import Interval, paired_difference, score_interval, smallest_visible_difference
 
@@ -14,4 +14,5 @@ __all__ = [
     "paired_difference",
     "score_interval",
     "smallest_visible_difference",
+    "write_peft_results",
 ]

@@ -1,7 +1,7 @@
 """From stored runs to a Comparison."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tuneoff.compare.comparison import COSTS, Comparison, Cost, Preference
@@ -11,26 +11,26 @@ from tuneoff.compare.pareto import pareto_front
 from tuneoff.compare.verdict import Judge
 from tuneoff.errors import InputError, suggest
 from tuneoff.files import StrPath
+from tuneoff.interop import ScoredRun, write_results
 from tuneoff.spec import MetricRef, Study, anchored_metric
+from tuneoff.store import RunFolder
 
 
 def compare_runs(
     *paths: StrPath, metric: str | None = None, margin: float | None = None, prefer: Preference = "memory"
 ) -> Comparison:
-    """Compare the candidates in study folders or run folders.
+    """Compare the candidates in study folders, run folders, and PEFT's result files or folders of them.
 
     Args:
         metric: one of the metrics under which the runs were scored. By default, the latest.
         margin: a difference that does not matter. By default, the study's.
         prefer: the cost that breaks a tie.
     """
-    if not paths:
-        raise InputError("Name at least one folder of stored runs.")
     if prefer not in COSTS:
         raise InputError(f"prefer: there is no cost called {prefer!r}. {suggest(prefer, COSTS)}")
     if margin is not None and not 0 <= margin < math.inf:
         raise InputError(f"margin: {margin} will not do. It should be 0 or more.")
-    evidence = gather([Path(path) for path in paths], metric and anchored_metric(metric, Path.cwd()))
+    evidence = _gather(paths, metric)
     scored_by = _one_metric(evidence)
     if margin is None:
         margin = min(evidence.margins, default=Study.model_fields["margin"].default)
@@ -41,11 +41,31 @@ def compare_runs(
         candidates=tuple(entry.summary for entry in evidence.entries),
         baseline=baseline.summary if baseline else None,
         pareto={cost: _front(evidence.entries, cost, judge) for cost in COSTS.values()},
-        metric=scored_by.name if scored_by else "score",
+        metric=scored_by.name if scored_by else "accuracy",
         higher_is_better=judge.higher_is_better,
         margin=margin,
         warnings=tuple(dict.fromkeys([*evidence.warnings, *_caveats(evidence.entries)])),
     )
+
+
+def write_peft_results(*paths: StrPath, out: StrPath, metric: str | None = None) -> list[Path]:
+    """Write the runs that have ended as PEFT's result files, in its folders under `out`."""
+    runs = [
+        ScoredRun(entry.name, folder, run.metric, None if run.scores is None else float(run.scores.mean()))
+        for entry in _gather(paths, metric).entries
+        for run in entry.runs
+        # A damaged run has no metric, and PEFT's own results have no folder.
+        if run.metric and run.result.status != "pending" and (folder := RunFolder(Path(run.path))).exists()
+    ]
+    if not runs:
+        raise InputError("--peft-results: no run of tuneoff's has ended here. Name a study's folder.")
+    return write_results(runs, Path(out))
+
+
+def _gather(paths: Sequence[StrPath], metric: str | None) -> Evidence:
+    if not paths:
+        raise InputError("Name at least one folder of stored runs.")
+    return gather([Path(path) for path in paths], metric and anchored_metric(metric, Path.cwd()))
 
 
 def _one_metric(evidence: Evidence) -> MetricRef | None:
@@ -57,7 +77,16 @@ def _one_metric(evidence: Evidence) -> MetricRef | None:
         raise InputError(
             f"These runs were scored by different metrics ({names}). Use `tuneoff rescore` on them."
         )
-    return next(iter(metrics.values()), None)
+    metric = next(iter(metrics.values()), None)
+    if (
+        metric
+        and not metric.higher_is_better
+        and any(run.result.status == "done" and not run.metric for run in runs)
+    ):
+        raise InputError(
+            f"PEFT's results hold an accuracy, which cannot be ranked with {metric.name}. Compare them apart."
+        )
+    return metric
 
 
 def _one_baseline(evidence: Evidence) -> Entry | None:

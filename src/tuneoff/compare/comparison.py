@@ -43,7 +43,7 @@ class CandidateSummary:
     hardware: tuple[str, ...]
     device_shared: bool
     runs: tuple[str, ...]
-    """The folders of its final runs, in seed order."""
+    """The folders of its final runs, in seed order, or PEFT's result files."""
 
 
 @dataclass(frozen=True)

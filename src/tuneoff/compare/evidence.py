@@ -11,8 +11,8 @@ from tuneoff.compare.intervals import (
     Interval,
     Scores,
     paired_difference,
-    proportion_interval,
     score_interval,
+    share_interval,
     unpaired_difference,
 )
 from tuneoff.spec import MetricRef
@@ -65,9 +65,9 @@ class Entry:
             return None
         if self.scores is not None:
             return score_interval(self.scores)
-        result = self.finished[0].result
-        known = result.score is not None and result.test_items
-        return proportion_interval(result.score, result.test_items) if known else None  # type: ignore[arg-type]
+        shares = [run.result.score for run in self.finished if run.result.score is not None]
+        items = self.finished[0].result.test_items
+        return share_interval(np.array(shares), items) if shares and items else None
 
     @property
     def test_data(self) -> str | None:

@@ -9,7 +9,9 @@ from statistics import fmean
 import numpy as np
 
 from tuneoff.compare.evidence import Entry, Evidence, RunEvidence
+from tuneoff.compare.peft_files import add_peft_results
 from tuneoff.errors import InputError, suggest
+from tuneoff.interop import result_files
 from tuneoff.spec import RunSpec
 from tuneoff.store import DamagedError, PlannedCandidate, Rescored, Result, RunFolder, StudyFolder
 
@@ -18,16 +20,25 @@ def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
     """A study's folder gives the study that last ran there. Run folders are grouped into candidates."""
     evidence = Evidence()
     loose: list[RunFolder] = []
+    from_peft: list[Path] = []
     for path in dict.fromkeys(path.resolve() for path in paths):
         if StudyFolder(path).exists():
             _add_study(evidence, StudyFolder(path), metric)
         elif runs := _runs_at(path):
             loose += runs
+        elif result_files(path):
+            from_peft.append(path)
         elif path.exists():
-            raise InputError(f"{path} holds no stored runs. Name the folder that `tuneoff run --out` wrote.")
+            raise InputError(
+                f"{path} holds no stored runs. Name the folder that `tuneoff run --out` wrote, "
+                "or one with PEFT's result files."
+            )
         else:
             raise InputError(f"{path} does not exist.")
-    _add_runs(evidence, list(dict.fromkeys(loose)), metric)
+    # A run that is named beside its study would otherwise be its own rival.
+    known = {run.path for entry in evidence.entries + evidence.baselines for run in entry.runs}
+    _add_runs(evidence, [run for run in dict.fromkeys(loose) if str(run.path) not in known], metric)
+    add_peft_results(evidence, from_peft, metric)
     evidence.entries = _with_distinct_names(evidence.entries)
     return evidence
 
@@ -92,11 +103,12 @@ def _read_run(folder: RunFolder, metric: str | None) -> RunEvidence:
         return RunEvidence(path, Result(status="pending"))
     try:
         spec, result = folder.read_spec(), folder.read_result()
-        run = RunEvidence(path, result, spec.seed, None if spec.role == "baseline" else spec.lr, spec.metric)
+        rate = spec.train.lr if isinstance(spec.train.lr, float) and spec.role != "baseline" else None
+        run = RunEvidence(path, result, spec.seed, rate, spec.metric)
         if result.status != "done" or spec.role == "trial":
             return run
         predictions = folder.read_predictions()
-        if len(predictions) != result.test_items:
+        if not predictions or len(predictions) != result.test_items:
             raise DamagedError(
                 f"{folder.path} has {len(predictions)} of its {result.test_items} predictions."
             )
@@ -106,6 +118,10 @@ def _read_run(folder: RunFolder, metric: str | None) -> RunEvidence:
             parsed=tuple(row.parsed for row in predictions),
         )
         scored = _under_metric([own, *folder.read_rescored()], metric, folder)
+        if {len(scored.scores), len(scored.parsed)} != {len(predictions)} or not np.isfinite(
+            scored.scores
+        ).all():
+            raise DamagedError(f"{folder.path} lacks a finite score for some of its predictions.")
     except DamagedError as error:
         return RunEvidence(path, Result(status="failed", cause=str(error)))
     generated = predictions[0].output is not None
@@ -133,9 +149,9 @@ def _under_metric(stored: list[Rescored], metric: str | None, folder: RunFolder)
 
 
 def _with_distinct_names(entries: list[Entry]) -> list[Entry]:
-    """Namesakes are told apart by their study's folder, or failing that by their first run's."""
-    for part in (-3, -1):
-        counts = Counter(entry.name for entry in entries)
+    """Namesakes are told apart by the first of the last three parts of their paths that does so."""
+    counts = Counter(entry.name for entry in entries)
+    for part in (-3, -2, -1):
         renamed = [
             dataclasses.replace(entry, name=f"{entry.name} ({Path(entry.runs[0].path).parts[part:][0]})")
             if counts[entry.name] > 1 and entry.runs
@@ -145,5 +161,6 @@ def _with_distinct_names(entries: list[Entry]) -> list[Entry]:
         if len({entry.name for entry in renamed}) == len(renamed):
             return renamed
     return [
-        dataclasses.replace(entry, name=f"{entry.name} #{place}") for place, entry in enumerate(entries, 1)
+        dataclasses.replace(entry, name=f"{entry.name} #{place}") if counts[entry.name] > 1 else entry
+        for place, entry in enumerate(entries, 1)
     ]

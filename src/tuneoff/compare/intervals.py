@@ -33,13 +33,19 @@ class Interval:
 def score_interval(scores: ArrayLike) -> Interval:
     """The mean of scores shaped [seeds, items]. With one seed, only the items' noise is covered."""
     matrix = _as_scores(scores)
-    mean, seeds = float(matrix.mean()), _half_width(matrix.mean(axis=1), unknown=0)
     if _right_or_wrong(matrix):
-        items = proportion_interval(mean, matrix.shape[1])
-        below, above = math.hypot(mean - items.low, seeds), math.hypot(items.high - mean, seeds)
-        return Interval(mean, max(mean - below, 0.0), min(mean + above, 1.0))
-    half = math.hypot(_half_width(matrix.mean(axis=0)), seeds)
+        return share_interval(matrix.mean(axis=1), matrix.shape[1])
+    mean = float(matrix.mean())
+    half = math.hypot(_half_width(matrix.mean(axis=0)), _half_width(matrix.mean(axis=1), unknown=0))
     return Interval(mean, mean - half, mean + half)
+
+
+def share_interval(shares: NDArray[np.float64], items: int) -> Interval:
+    """The mean of each seed's share of right answers, out of this many items."""
+    mean, seeds = float(shares.mean()), _half_width(shares, unknown=0)
+    wilson = proportion_interval(mean, items)
+    below, above = math.hypot(mean - wilson.low, seeds), math.hypot(wilson.high - mean, seeds)
+    return Interval(mean, max(mean - below, 0.0), min(mean + above, 1.0))
 
 
 def proportion_interval(share: float, items: int) -> Interval:

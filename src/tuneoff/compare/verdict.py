@@ -46,11 +46,7 @@ class Judge:
 
     def _among(self, ranked: list[Entry], baseline: Entry | None) -> Verdict:
         leader, *rivals = ranked
-        scores = (
-            f"{leader.name} has the best score, {_mean(leader)}"
-            if rivals
-            else f"{leader.name} scores {_mean(leader)}"
-        )
+        scores = f"{leader.name} {'has the best score,' if rivals else 'scores'} {_mean(leader)}"
         if len({entry.test_data for entry in ranked}) > 1:
             return _undecided(leader, f"{scores}, but the candidates were tested on different data.")
         # The leader must beat every rival, which is strict enough to allow for its being picked afterwards.

@@ -3,12 +3,17 @@
 import re
 
 # Control characters, and those that reorder what follows them.
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """Users' text with anything that a terminal would obey spelt out."""
     return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, for a name or a note, where a line break could pass for another row."""
+    return printable(text).replace("\n", "\\n")
 
 
 def format_count(count: int) -> str:

@@ -1,0 +1,177 @@
+"""One of our runs in PEFT's current result schema. What we did not measure is null."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tuneoff.errors import InputError
+from tuneoff.interop.folders import FULL_FINE_TUNING
+from tuneoff.interop.params import training_params
+from tuneoff.interop.result_schema import Addendum
+from tuneoff.spec import MetricRef, RunSpec
+from tuneoff.store import DamagedError, Result, RunFolder, StudyFolder
+from tuneoff.telemetry import MetricsLog, read_log
+
+MAIN_BRANCH = "main"
+
+_PACKAGES = ("transformers", "peft", "datasets", "bitsandbytes", "torch")
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """A run that has ended, under the name and the metric that a comparison gives it."""
+
+    name: str
+    folder: RunFolder
+    metric: MetricRef
+    score: float | None
+
+
+def result_document(run: ScoredRun) -> Row:
+    spec, result, log = run.folder.read_spec(), run.folder.read_result(), _log(run.folder)
+    peft_type = spec.method.peft_type
+    method = (peft_type or FULL_FINE_TUNING).lower()
+    adapter = {"peft_type": peft_type, "task_type": "CAUSAL_LM", "base_model_name_or_path": spec.model.name}
+    memory = log.summary.memory if log.summary else None
+    validations = list(_validations(log))
+    params = training_params(spec, _prompt(run.folder))
+    params["eval_steps"] = params["eval_steps"] or (validations[0]["step"] if validations else None)
+    return {
+        "run_info": {
+            "created_at": result.started_at,
+            "total_time": result.total_seconds,
+            "experiment_name": run.name if "/" in run.name else f"{method}/{run.name}",
+            # A release has no branch, and PEFT counts as a main result only what says `main`.
+            "peft_branch": _at(result.provenance, "versions", "peft", "branch") or MAIN_BRANCH,
+            "train_config": params,
+            "peft_config": spec.method.options | adapter if peft_type else None,
+            "error_msg": result.cause or "",
+        },
+        "train_info": {
+            "accelerator_memory_reserved_avg": round(memory.mean_bytes) if memory else None,
+            "accelerator_memory_max": result.peak_memory_bytes,
+            "accelerator_memory_reserved_99th": memory.p99_bytes if memory else None,
+            "train_time": result.train_seconds,
+            "file_size": result.checkpoint_bytes,
+            "num_trainable_params": result.trainable_parameters,
+            "num_total_params": result.total_parameters,
+            # PEFT's harness files every run that ends early as canceled, whatever ended it.
+            "status": "success" if result.status == "done" else "canceled",
+            "metrics": validations + ([_test(run, result, log)] if result.status == "done" else []),
+        },
+        "meta_info": _meta_info(run, spec, result),
+    }
+
+
+def _log(folder: RunFolder) -> MetricsLog:
+    try:
+        return read_log(folder.metrics)
+    except InputError:  # A worker that died at its start left none, and the result stands without it.
+        return MetricsLog({}, [], [], [], None)
+
+
+def _prompt(folder: RunFolder) -> str | None:
+    try:
+        prompt = _at(StudyFolder.around(folder).read_manifest().study, "data", "prompt")
+    except DamagedError:
+        return None
+    return prompt if isinstance(prompt, str) else None
+
+
+def _validations(log: MetricsLog) -> Iterator[Row]:
+    """A window of steps counts towards the first validation at or after its end."""
+    since = 0
+    for event in (event for event in log.events if "validation_loss" in event):
+        step = event["step"]
+        so_far = [window for window in log.windows if window["step"] <= step]
+        windows = [window for window in so_far if window["step"] > since]
+        seconds = _sum(window["step_seconds"] * window["window_steps"] for window in windows)
+        tokens = _sum(window.get("tokens") for window in windows)
+        validating = [phase for phase in log.phases if (phase["name"], phase["step"]) == ("validate", step)]
+        yield {
+            "step": step,
+            "valid accuracy": event.get("validation_score"),
+            "train loss": _mean_per_step(windows, "loss"),
+            "train samples": _sum(window.get("samples") for window in so_far),
+            "train time": seconds,
+            "eval time": _sum(phase["seconds"] for phase in validating),
+            "tokens / sec": tokens / seconds if tokens and seconds else None,
+            "mem allocated avg": _mean_per_step(windows, "allocated_memory_bytes"),
+            "mem reserved avg": _mean_per_step(windows, "reserved_memory_bytes"),
+            "elapsed time": event["time"] - log.header["time"],
+        }
+        since = step
+
+
+def _test(run: ScoredRun, result: Result, log: MetricsLog) -> Row:
+    return {
+        "step": result.steps,
+        "test accuracy": run.score,
+        "train loss": _mean_per_step(log.windows[-1:], "loss"),
+        "train samples": log.summary.samples if log.summary else None,
+        "train total tokens": result.tokens.real if result.tokens else None,
+        "forgetting": _finite(result.forgetting),
+    }
+
+
+def _meta_info(run: ScoredRun, spec: RunSpec, result: Result) -> Row:
+    found = result.provenance
+    system, _, release = (_at(found, "system", "platform") or "").partition("-")
+    build = _at(found, "torch_build") or {}
+    addendum = Addendum(
+        status=result.status,
+        metric=run.metric,
+        test_digest=spec.data.test_digest,
+        test_items=result.test_items,
+        device_shared=result.device_shared,
+    )
+    return {
+        "model_info": _revision(_at(spec.origin, "model")),
+        # The schema names the training and the test data after PEFT's task.
+        "dataset_info": {
+            "metamath": _revision(_at(spec.origin, "data", "train")),
+            "gsm8k": _revision(_at(spec.origin, "data", "test")),
+        },
+        "package_info": {
+            f"{package}-{key}": _at(found, "versions", package, ours)
+            for package in _PACKAGES
+            for key, ours in (("version", "version"), ("commit-hash", "commit"))
+        },
+        "system_info": {
+            "system": system or None,
+            "release": release or None,
+            "version": None,
+            "machine": None,
+            "processor": _at(found, "system", "cpu"),
+            "accelerator": result.hardware,
+        },
+        "pytorch_info": ", ".join(f"{key} {value}" for key, value in build.items() if value) or None,
+        "tuneoff": addendum.model_dump(),
+    }
+
+
+def _revision(origin: Any) -> Row:
+    return {"sha": _at(origin, "commit") or _at(origin, "sha256"), "created_at": _at(origin, "created_at")}
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _sum(values: Iterator[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _mean_per_step(windows: list[Row], key: str) -> float | None:
+    known = [(window[key], window["window_steps"]) for window in windows if window.get(key) is not None]
+    steps = sum(count for _, count in known)
+    return _finite(sum(value * count for value, count in known) / steps) if steps else None
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
