@@ -14,7 +14,8 @@ MOST_DEPTH = 32
 def read_object(path: Path) -> dict[str, Any]:
     """The one JSON object that a file holds."""
     too_deep = f"{path} nests its values more than {MOST_DEPTH} deep, which no file of PEFT's does."
-    text = _read_text(path)
+    if not (text := _read_text(path)).strip():
+        raise InputError(f"{path} is empty. Restore it, or remove it.")
     try:
         document = json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:

@@ -85,16 +85,19 @@ def _validations(log: MetricsLog) -> Iterator[Row]:
     since = 0
     for event in (event for event in log.events if "validation_loss" in event):
         step = event["step"]
-        so_far = [window for window in log.windows if window["step"] <= step]
-        windows = [window for window in so_far if window["step"] > since]
+        windows = [window for window in log.windows if since < window["step"] <= step]
         seconds = _sum(window["step_seconds"] * window["window_steps"] for window in windows)
-        tokens = _sum(window.get("tokens") for window in windows)
+        tokens = _sum(
+            window["tokens_per_second"] * window["step_seconds"] * window["window_steps"]
+            for window in windows
+            if window.get("tokens_per_second")
+        )
         validating = [phase for phase in log.phases if (phase["name"], phase["step"]) == ("validate", step)]
         yield {
             "step": step,
             "valid accuracy": event.get("validation_score"),
             "train loss": _mean_per_step(windows, "loss"),
-            "train samples": _sum(window.get("samples") for window in so_far),
+            "train samples": windows[-1].get("samples") if windows else None,
             "train time": seconds,
             "eval time": _sum(phase["seconds"] for phase in validating),
             "tokens / sec": tokens / seconds if tokens and seconds else None,

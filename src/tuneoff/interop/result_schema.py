@@ -7,7 +7,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from tuneoff.spec import MetricRef
 from tuneoff.store import Status
 
-Seconds = Annotated[float, Field(ge=0, le=1e12, strict=True)]
+Seconds = Annotated[float, Field(ge=0, le=1e12, strict=True, allow_inf_nan=False)]
 Whole = Annotated[int, Field(ge=0, le=10**18)]
 
 
@@ -25,7 +25,7 @@ class TrainConfig(Part):
     model_config = ConfigDict(extra="allow")  # Runs are seeds of one candidate only if all of it agrees.
 
     model_id: str | None = None
-    seed: int | None = Field(None, exclude=True)
+    seed: int | None = Field(default=None, exclude=True)
     optimizer_kwargs: OptimizerKwargs = OptimizerKwargs()
 
 
@@ -41,18 +41,18 @@ class MetricsRow(Part):
     """There is one for each validation, and a last one for the test."""
 
     step: Whole | None = None
-    train_time: Seconds | None = Field(None, alias="train time")
+    train_time: Seconds | None = Field(default=None, alias="train time")
     test_accuracy: Annotated[float, Field(ge=0, le=1, strict=True)] | None = Field(
-        None, alias="test accuracy"
+        default=None, alias="test accuracy"
     )
-    total_tokens: Whole | None = Field(None, alias="train total tokens")
+    total_tokens: Whole | None = Field(default=None, alias="train total tokens")
     forgetting: float | None = None
 
 
 class TrainInfo(Part):
     status: Literal["success", "canceled", "cancelled", "failed"]
     memory_max: Whole | None = Field(
-        None, validation_alias=AliasChoices("accelerator_memory_max", "cuda_memory_max")
+        default=None, validation_alias=AliasChoices("accelerator_memory_max", "cuda_memory_max")
     )
     file_size: Whole | None = None
     num_trainable_params: Whole | None = None
@@ -61,7 +61,7 @@ class TrainInfo(Part):
 
 
 class SystemInfo(Part):
-    accelerator: str | None = Field(None, validation_alias=AliasChoices("accelerator", "gpu"))
+    accelerator: str | None = Field(default=None, validation_alias=AliasChoices("accelerator", "gpu"))
 
 
 class Revision(Part):

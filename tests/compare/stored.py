@@ -1,0 +1,64 @@
+"""Stored runs with chosen scores, written through the real store."""
+
+from tuneoff.spec import DataRef, GenerateSettings, Method, MetricRef, ModelSettings, RunSpec, TrainSettings
+from tuneoff.store import Manifest, PlannedCandidate, Prediction, Result, StudyFolder
+
+EXACT = MetricRef(name="exact", fingerprint="exact", higher_is_better=True)
+LOSS = MetricRef(name="loss", fingerprint="loss", higher_is_better=False)
+
+
+def right(count, of=400):
+    """Scores of which the first `count` are right."""
+    return [1.0] * count + [0.0] * (of - count)
+
+
+def store_run(out, name, scores, *, seed=0, metric=EXACT, role="final", test="items", **result):
+    """`scores` is one for each test item, or the status of a run that did not finish."""
+    spec = RunSpec(
+        name=name,
+        role=role,
+        seed=seed,
+        model=ModelSettings(name="some/model", dtype="float32"),
+        model_digest="model",
+        method=Method(peft_type="LORA", options={"target_modules": [name]}),
+        train=TrainSettings(steps=20, lr=1e-3, amp=False),
+        generate=GenerateSettings(max_new_tokens=8),
+        data=DataRef(folder="tokens", digest=test, test_digest=test),
+        metric=metric,
+        backend="auto",
+    )
+    folder = StudyFolder(out).run_for(spec)
+    folder.reset(spec)
+    result = {"started_at": "2026-01-02T03:04:05+00:00", "hardware": "A100"} | result
+    if scores == "pending":
+        return folder
+    if isinstance(scores, str):
+        folder.write_result(Result(status=scores, cause=f"It {scores}.", **result))
+        return folder
+    folder.write_predictions(
+        Prediction(id=str(item), split="test", output="a", reference="a", score=score)
+        for item, score in enumerate(scores)
+    )
+    folder.write_result(
+        Result(status="done", score=sum(scores) / len(scores), test_items=len(scores), steps=20, **result)
+    )
+    return folder
+
+
+def store_study(out, candidates, *, baseline=None, metric=EXACT, margin=0.03, results=None, test="items"):
+    """`candidates` holds each one's scores by seed, and `results` any more fields of its results."""
+    shared = {"metric": metric, "test": test}
+    planned = [
+        PlannedCandidate(
+            name=name,
+            runs=[
+                store_run(out, name, scores, seed=seed, **shared, **(results or {}).get(name, {})).path.name
+                for seed, scores in enumerate(seeds)
+            ],
+        )
+        for name, seeds in candidates.items()
+    ]
+    untrained = store_run(out, "untrained", baseline or "pending", role="baseline", **shared).path.name
+    manifest = Manifest(study={}, metric=metric, margin=margin, baseline=untrained, candidates=planned)
+    StudyFolder(out).write_manifest(manifest)
+    return out

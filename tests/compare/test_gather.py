@@ -1,0 +1,115 @@
+import json
+import math
+import shutil
+import subprocess
+import sys
+
+import pytest
+from compare.stored import LOSS, right, store_run, store_study
+
+from tuneoff import InputError, compare_runs
+from tuneoff.spec import MetricRef
+from tuneoff.store import Rescored, StudyFolder
+
+F1 = MetricRef(name="f1", fingerprint="f1", higher_is_better=True)
+
+
+def test_costs_are_medians_and_what_was_not_measured_is_null(tmp_path):
+    for seed, seconds in enumerate([1.0, 2.0, 60.0]):
+        store_run(tmp_path, "a", right(100 * seed), seed=seed, train_seconds=seconds)
+    document = compare_runs(tmp_path / "runs").to_dict()
+    [row] = document["candidates"]
+    assert (row["train_seconds"], row["seeds"], row["score"]["mean"]) == (2.0, [0, 1, 2], 0.25)
+    assert row["peak_memory_bytes"] is row["forgetting"] is document["baseline"]["score"]["mean"] is None
+
+
+def test_a_copy_of_a_run_is_not_another_seed(tmp_path):
+    run = store_run(tmp_path, "a", right(5)).path
+    assert compare_runs(run, shutil.copytree(run, tmp_path / "copy")).candidates[0].seeds == (0,)
+
+
+def test_a_run_named_beside_its_study_is_not_its_own_rival(tmp_path):
+    store_study(tmp_path, {"a": [right(5)]})
+    assert [row.name for row in compare_runs(tmp_path, tmp_path / "runs").candidates] == ["a"]
+
+
+def test_namesakes_are_told_apart_by_their_studies(tmp_path):
+    studies = [store_study(tmp_path / name, {"a": [right(5)]}) for name in ("old", "new")]
+    assert [row.name for row in compare_runs(*studies).candidates] == ["a (old)", "a (new)"]
+
+
+def test_other_hardware_and_other_test_data_are_said(tmp_path):
+    first = store_study(tmp_path / "1", {"a": [right(390)] * 2})
+    second = store_study(tmp_path / "2", {"b": [right(5)] * 2}, test="x", results={"b": {"hardware": "T4"}})
+    comparison = compare_runs(first, second)
+    assert comparison.verdict.kind == "undecided"
+    assert "different hardware (A100; T4)" in comparison.warnings[0]
+    assert "different test data" in comparison.warnings[1]
+
+
+def test_different_metrics_are_not_ranked(tmp_path):
+    runs = [store_run(tmp_path, "a", right(5)).path, store_run(tmp_path, "b", right(5), metric=LOSS).path]
+    with pytest.raises(InputError, match="different metrics"):
+        compare_runs(*runs)
+
+
+def test_stored_scores_under_another_metric_are_chosen_by_name(tmp_path):
+    run = store_run(tmp_path, "a", [0.0, 0.0])
+    run.add_rescored(Rescored(metric=F1, scores=(0.5, 1.0), parsed=(True, True)))
+    assert compare_runs(run.path, metric="f1").candidates[0].score.mean == 0.75
+    with pytest.raises(InputError, match="rescore"):
+        compare_runs(run.path, metric="json")
+
+
+def keep_one_line(path):
+    path.write_text(path.read_text().splitlines()[0] + "\n")
+
+
+DAMAGE = {
+    "torn result": lambda run: (run.path / "result.json").write_text("{"),
+    "torn spec": lambda run: (run.path / "spec.json").write_text("[]"),
+    "no predictions": lambda run: (run.path / "predictions.jsonl").unlink(),
+    "few predictions": lambda run: keep_one_line(run.path / "predictions.jsonl"),
+    "few scores": lambda run: run.add_rescored(
+        Rescored(metric=run.read_spec().metric, scores=(1.0,), parsed=(True,))
+    ),
+    "no finite score": lambda run: run.write_predictions(
+        [row.model_copy(update={"score": math.nan}) for row in run.read_predictions()]
+    ),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_run_fails_its_candidate_alone(tmp_path, damage):
+    store_study(tmp_path, {"a": [right(9, of=9)] * 2, "b": [right(5, of=9)] * 2})
+    run = StudyFolder(tmp_path).runs()[0]
+    DAMAGE[damage](run)
+    damaged, whole = compare_runs(tmp_path).candidates
+    assert (damaged.status, damaged.score, whole.status) == ("failed", None, "done")
+    assert run.path.name in damaged.cause
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("missing", {}, "does not exist"),
+        ("", {}, "no stored runs"),
+        ("", {"margin": math.nan}, "margin"),
+        ("", {"prefer": "memroy"}, "Did you mean 'memory'"),
+    ],
+)
+def test_bad_arguments_are_explained(tmp_path, name, options, message):
+    with pytest.raises(InputError, match=message):
+        compare_runs(tmp_path / name, **options)
+
+
+def test_the_compare_command_loads_no_torch(tmp_path):
+    study = store_study(tmp_path / "study", {"a": [right(100)]})
+    arguments = ["compare", str(study), "--json", "--peft-results", str(tmp_path / "out")]
+    command = [sys.executable, "-X", "importtime", "-m", "tuneoff", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "numpy" in imported
+    assert not imported & {"torch", "transformers", "peft"}
+    assert json.loads(done.stdout)["candidates"][0]["score"]["mean"] == 0.25
+    assert (tmp_path / "out/results/lora--a.json").is_file()
