@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,42 @@ def real_data():
     if not folder:
         pytest.skip("TUNEOFF_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """The folder of a tiny random Llama."""
+    import tiny
+
+    return tiny.save(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    import studies
+
+    return studies.write_colours(tmp_path_factory.mktemp("data") / "colours.csv")
+
+
+@pytest.fixture
+def study(llama, colours):
+    """Makes a short study of the tiny Llama on the colours, with overrides."""
+    import studies
+
+    return partial(studies.study, llama, colours)
+
+
+@pytest.fixture
+def workers_here(monkeypatch):
+    """Runs are carried out in the test's own process. Yields the labels of those that were started."""
+    from tuneoff import engine
+
+    started = []
+
+    def launch(spec, folder, _):
+        started.append(spec.label)
+        folder.reset(spec)
+        return engine.execute(folder)
+
+    monkeypatch.setattr("tuneoff.study.runner.launch", launch)
+    return started

@@ -9,15 +9,14 @@ from typing import Any
 
 import huggingface_hub
 import torch
-from peft import prepare_model_for_kbit_training
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from tuneoff.errors import InputError, import_extra
+from tuneoff.engine.quantization import QUANTIZED, quantization_config, ready_to_train
+from tuneoff.errors import InputError
 from tuneoff.files import digest, file_digest
 from tuneoff.spec import ModelSettings
 from tuneoff.toolkit import parse_dtype
 
-QUANTIZED = ("int8", "int4")
 _HUB_TIMEOUT_SECONDS = 10
 _WEIGHT_SUFFIXES = {".safetensors", ".bin"}
 _MODEL_SUFFIXES = _WEIGHT_SUFFIXES | {".json", ".model", ".txt", ".jinja", ".tiktoken", ".py"}
@@ -95,35 +94,13 @@ def load_skeleton(settings: ModelSettings) -> Any:
 def load_model(settings: ModelSettings, device: torch.device) -> Any:
     """The bare model on the device, in the type that resolved settings name."""
     options = _source(settings) | {"attn_implementation": settings.attention, "device_map": {"": device}}
-    if settings.dtype not in QUANTIZED:
-        with _explained(settings, "weights"):
-            return AutoModelForCausalLM.from_pretrained(
-                settings.name, dtype=parse_dtype(settings.dtype), **options
-            )
-    quantization = _quantization(settings)
+    quantized = settings.dtype in QUANTIZED
+    if quantized:
+        options["quantization_config"] = quantization_config(settings)
+    dtype = torch.float32 if quantized else parse_dtype(settings.dtype)
     with _explained(settings, "weights"):
-        model = AutoModelForCausalLM.from_pretrained(
-            settings.name, dtype=torch.float32, quantization_config=quantization, **options
-        )
-    for module in model.modules():
-        # On such CPUs the first evaluation would repack the weights into a layout that cannot train.
-        if hasattr(module, "support_avx512bf16_for_cpu"):
-            module.support_avx512bf16_for_cpu = False
-    return prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
-
-
-def _quantization(settings: ModelSettings) -> Any:
-    # Its notices are about inference kernels that training never uses, and repeat for every product.
-    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
-    import_extra("bitsandbytes", "quant")
-    if settings.dtype == "int8":
-        return BitsAndBytesConfig(load_in_8bit=True)
-    return BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type=settings.quant_type,
-        bnb_4bit_compute_dtype=parse_dtype(settings.compute_dtype),
-        bnb_4bit_use_double_quant=True,
-    )
+        model = AutoModelForCausalLM.from_pretrained(settings.name, dtype=dtype, **options)
+    return ready_to_train(model) if quantized else model
 
 
 def _source(settings: ModelSettings) -> dict[str, Any]:

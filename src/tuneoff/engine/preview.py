@@ -3,20 +3,21 @@
 import contextlib
 import copy
 import io
+import re
 import warnings
 
 import torch
 from transformers import GenerationConfig
 
-from tuneoff.engine.faults import describe
-from tuneoff.engine.loading import QUANTIZED
 from tuneoff.engine.methods.sizes import misfits
 from tuneoff.engine.optimizers import optimizer_name
+from tuneoff.engine.quantization import QUANTIZED, preload_bitsandbytes
 from tuneoff.engine.setup import make_trainable
 from tuneoff.errors import InputError, import_extra, suggest
 from tuneoff.spec import GenerateSettings, ModelSettings, RunSpec, TrainSettings
 from tuneoff.toolkit import ParameterCount, best_device, count_parameters, fast_dtype
 
+_META_DEVICE = re.compile(r"(?<![a-z])meta(?![a-z-])", re.IGNORECASE)
 _OUR_GENERATION_KEYS = {
     "max_new_tokens": "Set generate.max_new_tokens.",
     "max_length": "Set generate.max_length.",
@@ -35,6 +36,7 @@ def settle_precision(
     device = best_device()
     fast = str(fast_dtype(device)).removeprefix("torch.")
     if model.dtype in QUANTIZED:
+        preload_bitsandbytes()
         import_extra("bitsandbytes", "quant")
         if trains_all:
             raise InputError(
@@ -90,12 +92,14 @@ def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | Non
             contextlib.redirect_stdout(io.StringIO()),
         ):
             trainee, _ = make_trainable(copy.deepcopy(skeleton), spec)
-    except InputError:
-        raise
-    except ImportError as error:
-        raise InputError(f"{spec.method.peft_type} needs another package: {error}") from error
-    except Exception as error:
-        if "meta" in str(error).lower():
+    except InputError as error:
+        if _META_DEVICE.search(str(error.__cause__)):
             return None
-        raise InputError(f"PEFT refuses these options for this model: {describe(error)}") from error
+        raise
+    except ValueError as error:
+        raise InputError(f"train: {error}") from error
+    if trainee.quirks.rows_interact and spec.metric.name == "loss":
+        raise InputError(
+            "this method sees later tokens, so its loss does not compare. Score its outputs instead."
+        )
     return count_parameters(trainee.model)

@@ -55,7 +55,7 @@ class Run:
             self._train()
             if spec.role == "final":
                 self._save()
-            if bare_loss is not None:
+            if bare_loss is not None and not self.trainee.quirks.rows_interact:
                 self.findings["forgetting"] = self._general_loss(self.loss_path) - bare_loss
         if spec.role != "trial":
             self._test()

@@ -9,6 +9,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from tuneoff.engine.methods.configure import wrap
 from tuneoff.engine.methods.quirks import quirks_of
 from tuneoff.engine.optimizers import make_optimizer
+from tuneoff.engine.quantization import preload_bitsandbytes
 from tuneoff.engine.trainee import Trainee
 from tuneoff.errors import InputError
 from tuneoff.spec import RunSpec, TrainSettings
@@ -23,6 +24,8 @@ def as_trainee(model: Any, settings: TrainSettings) -> Trainee:
 def make_trainable(bare: Any, spec: RunSpec) -> tuple[Trainee, Optimizer]:
     """Apply the run's method to the bare model. Its initial weights follow from the seed alone."""
     settings = spec.train
+    if spec.method.peft_type:
+        preload_bitsandbytes()
     seed_everything(spec.seed)
     if settings.activation_checkpointing:
         bare.activation_checkpointing_enable()

@@ -19,7 +19,7 @@ _PLAIN_INTERVAL_SECONDS = 30
 
 
 class Estimate:
-    """Time left, from the runs that have ended or, before any has, from the pace of this one's steps."""
+    """Time left, from the runs that have ended or, before any has, from this one's pace."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -29,17 +29,18 @@ class Estimate:
     def start(self, name: str) -> None:
         self._name = name
         self._started = self._clock()
-        self._first_step: tuple[float, int] | None = None
-        self._steps_end: float | None = None
+        self._first_seen: tuple[float, Progress] | None = None
+        self._phase_end: float | None = None
 
     def observe(self, progress: Progress) -> None:
-        if progress.phase != "train":
+        if not progress.total:
             return
-        self._first_step = self._first_step or (self._clock(), progress.done)
-        since, first = self._first_step
-        if progress.done > first:
-            pace = (self._clock() - since) / (progress.done - first)
-            self._steps_end = self.elapsed + pace * (progress.total - progress.done)
+        if not self._first_seen or self._first_seen[1].phase != progress.phase:
+            self._first_seen = self._clock(), progress
+        since, first = self._first_seen
+        if progress.done > first.done:
+            pace = (self._clock() - since) / (progress.done - first.done)
+            self._phase_end = self.elapsed + pace * (progress.total - progress.done)
 
     def finish(self) -> None:
         self._durations.setdefault(self._name, []).append(self.elapsed)
@@ -52,10 +53,10 @@ class Estimate:
         """For this run and for those that wait, which are given by their candidates' names."""
         every = [seconds for durations in self._durations.values() for seconds in durations]
         own = self._durations.get(self._name)
-        current = median(own) if own else self._steps_end or (median(every) if every else None)
+        current = median(own) if own else self._phase_end or (median(every) if every else None)
         if current is None:
             return None
-        current = max(current, self._steps_end or 0, self.elapsed)
+        current = max(current, self._phase_end or 0, self.elapsed)
         known = {name: median(durations) for name, durations in self._durations.items()}
         known.setdefault(self._name, current)
         return current - self.elapsed + sum(known.get(name, median(known.values())) for name in waiting)

@@ -5,6 +5,7 @@ from typing import Any
 
 from peft import PEFT_TYPE_TO_CONFIG_MAPPING, get_peft_model
 
+from tuneoff.engine.faults import describe, is_out_of_memory
 from tuneoff.engine.methods.presets import PRESETS, UNTUNED_RATE, Fit, Preset
 from tuneoff.engine.methods.quirks import NEEDS_OTHER_INPUTS, fit_schedule
 from tuneoff.errors import InputError, suggest
@@ -60,6 +61,15 @@ def wrap(model: Any, method: Method, settings: ModelSettings) -> Any:
     # Without the task type, PEFT's wrapper skips the method's own forward pass and with it its penalties.
     options = method.options | {"task_type": "CAUSAL_LM", "inference_mode": False}
     options.pop("peft_type", None)
-    config = PEFT_TYPE_TO_CONFIG_MAPPING[method.peft_type](**options)
     in_float32 = settings.adapter_dtype == "float32"
-    return get_peft_model(model, config, autocast_adapter_dtype=in_float32, revision=settings.revision)
+    try:
+        config = PEFT_TYPE_TO_CONFIG_MAPPING[method.peft_type](**options)
+        return get_peft_model(model, config, autocast_adapter_dtype=in_float32, revision=settings.revision)
+    except ImportError as error:
+        raise InputError(f"{method.peft_type} needs another package: {error}") from error
+    except Exception as error:  # Each method raises what it likes.
+        if is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"{method.peft_type} does not fit this model with these options. PEFT says: {describe(error)}"
+        ) from error

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
@@ -42,8 +43,8 @@ class Fit:
         return min(wanted, *(min(shape) for shape in self.shapes.values()))
 
     def block(self, wanted: int) -> int:
-        """The largest power of two, up to `wanted`, that divides every layer's input width."""
-        return math.gcd(wanted, *(inputs for inputs, _ in self.shapes.values()))
+        """The largest divisor of `wanted` that divides every layer's widths."""
+        return math.gcd(wanted, *(width for shape in self.shapes.values() for width in shape))
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,20 @@ def _virtual(**extra: Any) -> Callable[[Fit], Options]:
     return lambda _: {"num_virtual_tokens": 20} | extra
 
 
+def _adaption_prompt(fit: Fit) -> Options:
+    return {"adapter_layers": fit.model.config.get_text_config().num_hidden_layers, "adapter_len": 10}
+
+
+def _frequencies(fit: Fit) -> Options:
+    return _ALL_LINEAR | {"n_frequency": min(2048, fit.rank(2048) ** 2 // 4)}
+
+
+def _boundary_tokens(fit: Fit) -> Options:
+    config = fit.model.config.get_text_config()
+    ids = np.hstack([getattr(config, name, None) for name in ("bos_token_id", "eos_token_id")])
+    return {"token_indices": [int(token) for token in dict.fromkeys(ids) if token is not None]}
+
+
 PRESETS = {
     "lora": Preset("LORA", 1e-3, "LoRA of rank 16 on all linear layers", _lora()),
     "rslora": Preset("LORA", 1e-3, "LoRA whose scale follows the square root of its rank", _rslora),
@@ -163,4 +178,24 @@ PRESETS = {
     ),
     "p-tuning": Preset("P_TUNING", 1e-3, "20 input embeddings made by a small network", _virtual()),
     "full": Preset(None, 1e-4, "Every weight of the model"),
+    # PEFT's own defaults for the rest are missing, or fit only large models.
+    "adaption-prompt": Preset("ADAPTION_PROMPT", 5e-3, "A gated prompt in every layer", _adaption_prompt),
+    "c3a": Preset(
+        "C3A", 3e-1, "Block-circulant updates", lambda fit: _ALL_LINEAR | {"block_size": fit.block(64)}
+    ),
+    "cartridge": Preset("CARTRIDGE", 2e-2, "A learned cache of 20 tokens", _virtual()),
+    "road": Preset(
+        "ROAD", 2e-3, "Rotations of pairs of outputs", lambda fit: _ALL_LINEAR | {"group_size": fit.block(64)}
+    ),
+    "shira": Preset("SHIRA", 1e-3, "A sparse update", lambda fit: _ALL_LINEAR | {"r": fit.rank(32) // 2}),
+    "trainable-tokens": Preset(
+        "TRAINABLE_TOKENS", 2e-2, "The start and stop tokens' embeddings", _boundary_tokens
+    ),
+    "vblora": Preset(
+        "VBLORA",
+        5e-3,
+        "LoRA built from a shared bank",
+        lambda fit: _ALL_LINEAR | {"vector_length": fit.block(256)},
+    ),
+    "waveft": Preset("WAVEFT", 5e-3, "A sparse update in the wavelet domain", _frequencies),
 }

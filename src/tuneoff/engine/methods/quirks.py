@@ -18,7 +18,8 @@ class Quirks:
     virtual_tokens: int = 0
     """Positions that the method puts before every example. Left padding would come between them."""
     rows_interact: bool = False
-    """An output depends on the other rows and on later tokens, so rows are evaluated one at a time."""
+    """An output depends on the other rows and on later tokens, so rows are evaluated one at a time,
+    and the loss does not compare with other methods'."""
     own_penalty: Callable[[], Tensor] | None = None
     """A term that the model adds to its own loss, which a path that computes the loss itself must add."""
     extra_penalty: Callable[[], Tensor] | None = None

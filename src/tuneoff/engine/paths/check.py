@@ -17,15 +17,16 @@ from tuneoff.engine.trainee import Trainee
 _SHARED_TOKENS = 3
 _PROBE_LENGTHS = (7, 14, 10)
 _NEW_TOKENS = (3, 2, 2)
-_NUDGE = 0.02
-# Relative errors that rounding alone stays below. A leak between examples is well above both.
+_NUDGE_SHARE = 0.05
+_NUDGE_FROM_ZERO = 0.01
+# Relative errors. On SmolLM2 and distilgpt2, bfloat16 rounding reached 0.11 and a leak was 0.23 or more.
 _FLOAT32_TOLERANCE = 2e-3
 _COARSE_TOLERANCE = 0.15
 _LOSS_SCALE = 256.0
 
 
 def make_probes(trainee: Trainee, text: Ids, longest: int) -> list[Ids]:
-    """A few short sequences of real text that start alike, and one beyond any window that the data outruns."""
+    """Short sequences of real text that start alike, and one beyond a window that the data outruns."""
     windows = [getattr(trainee.config, name, None) for name in ("sliding_window", "attention_chunk_size")]
     beyond = [window + 8 for window in windows if window and _PROBE_LENGTHS[1] <= window < longest]
     lengths = [*_PROBE_LENGTHS, *beyond[:1]]
@@ -43,8 +44,8 @@ def nudged(trainee: Trainee) -> Iterator[None]:
     random = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for weight, own in zip(weights, saved, strict=True):
-            size = float(own.abs().mean()) if own.any() else 0.1
-            weight.add_((torch.randn(own.shape, generator=random) * size * _NUDGE).to(weight))
+            size = float(own.abs().mean()) * _NUDGE_SHARE if own.any() else _NUDGE_FROM_ZERO
+            weight.add_((torch.randn(own.shape, generator=random) * size).to(weight))
     try:
         yield
     finally:

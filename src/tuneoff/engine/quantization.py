@@ -1,0 +1,54 @@
+"""int8 and int4 weights through bitsandbytes, in a form that can train."""
+
+import logging
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from peft import prepare_model_for_kbit_training
+from transformers import BitsAndBytesConfig
+
+from tuneoff.errors import import_extra
+from tuneoff.spec import ModelSettings
+from tuneoff.toolkit import parse_dtype
+
+QUANTIZED = ("int8", "int4")
+
+
+def preload_bitsandbytes() -> None:
+    """PEFT imports it whenever it is installed, so do that first, and on our terms.
+
+    On CPUs with bfloat16 instructions the import asks the Hub for an inference kernel that training
+    never uses. Hiding the `kernels` package for a moment spares every run that request.
+    """
+    if "bitsandbytes" in sys.modules or not find_spec("bitsandbytes"):
+        return
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+    kernels = sys.modules.get("kernels")
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        import_extra("bitsandbytes", "quant")
+    finally:
+        del sys.modules["kernels"]
+        if kernels:
+            sys.modules["kernels"] = kernels
+
+
+def quantization_config(settings: ModelSettings) -> Any:
+    preload_bitsandbytes()
+    if settings.dtype == "int8":
+        return BitsAndBytesConfig(load_in_8bit=True)
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type=settings.quant_type,
+        bnb_4bit_compute_dtype=parse_dtype(settings.compute_dtype),
+        bnb_4bit_use_double_quant=True,
+    )
+
+
+def ready_to_train(model: Any) -> Any:
+    for module in model.modules():
+        # On such CPUs the first evaluation would repack the weights into a layout that cannot train.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)

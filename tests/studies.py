@@ -1,0 +1,67 @@
+"""A small task that a tiny random model can learn, and ways to run studies on it."""
+
+import csv
+import random
+
+from safetensors.torch import load_file
+
+from tuneoff import engine, tasks
+from tuneoff.spec import load_study
+from tuneoff.spec.section import merge
+from tuneoff.store import StudyFolder
+from tuneoff.study.plan import make_plan
+
+COLOURS = {"sky": "blue", "leaf": "green", "rose": "red"}
+_FILLERS = ["the", "what", "is", "it", "one", "two", "three", "of", "colour"]
+
+
+def write_colours(path, rows=60):
+    """Rows of unequal length whose label follows from their last word."""
+    draw = random.Random(0)
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["text", "label"])
+        for number in range(rows):
+            thing = list(COLOURS)[number % 3]
+            words = [*draw.choices(_FILLERS, k=draw.randint(0, 5)), str(number), thing]
+            writer.writerow([" ".join(words), COLOURS[thing]])
+    return path
+
+
+def study(model, data, /, **overrides):
+    settings = {
+        "model": {"name": str(model), "dtype": "float32"},
+        "data": {"train": str(data), "prompt": "Question: {text}\nAnswer:", "target": " {label}"},
+        "train": {"steps": 3, "batch_size": 4},
+        "generate": {"max_new_tokens": 4},
+        "forgetting": False,
+        "candidates": ["lora"],
+        "seeds": 1,
+    }
+    return merge(settings, overrides)
+
+
+def plan(settings, out):
+    loaded = load_study(settings)
+    return make_plan(loaded, tasks.load_task(loaded.data), StudyFolder(out))
+
+
+def prepared_run(settings, out, seed=0):
+    """The folder of the first candidate's run, holding its spec."""
+    candidate = plan(settings, out).candidates[0]
+    assert candidate.error is None, candidate.error
+    spec = candidate.spec.model_copy(update={"seed": seed})
+    folder = StudyFolder(out).run_for(spec)
+    folder.reset(spec)
+    return folder
+
+
+def run_here(settings, out, seed=0):
+    """Carry out the first candidate's run in this process, which spares a worker's start-up."""
+    folder = prepared_run(settings, out, seed)
+    return folder, engine.execute(folder)
+
+
+def saved_weights(folder):
+    (path,) = folder.weights.glob("*.safetensors")
+    return load_file(path)
