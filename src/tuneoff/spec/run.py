@@ -14,7 +14,7 @@ _ID_LENGTH = 12
 _NOT_IDENTITY: dict[str, Any] = {
     "name": True,
     "model": {"name", "revision", "trust_remote_code"},
-    "train": {"eval_every", "epochs", "max_length"},
+    "train": {"eval_every", "checkpoint_every", "epochs", "max_length"},
     "data": {"folder"},
     "metric": {"name"},
     "origin": True,
@@ -45,7 +45,7 @@ class MetricRef(Section):
 class RunSpec(Section):
     name: str
     """The candidate's name."""
-    role: Literal["baseline", "trial", "final"]
+    role: Literal["baseline", "trial", "search", "final"]
     """A baseline is not trained. A trial chooses a rate and never sees the test split."""
     seed: int
     model: ModelSettings
@@ -79,7 +79,12 @@ class RunSpec(Section):
     @property
     def label(self) -> str:
         """How progress and trackers call this run."""
-        details = {"baseline": "", "trial": f" at rate {self.train.lr}", "final": f" seed {self.seed}"}
+        details = {
+            "baseline": "",
+            "trial": f" at rate {self.train.lr}",
+            "search": " search",
+            "final": f" seed {self.seed}",
+        }
         return self.name + details[self.role]
 
     @property

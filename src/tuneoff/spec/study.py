@@ -69,7 +69,7 @@ class TrainSettings(Section):
     batch_size: Count = 8
     """Examples per optimizer step."""
     lr: Positive | Annotated[tuple[Positive, ...], Field(min_length=1)] | Literal["auto"] = "auto"
-    """The peak learning rate: a number, a list to choose from on validation, or `auto` for the preset's."""
+    """The peak learning rate: a number, a list to choose from on validation, or `auto` to search."""
     loss_on: Literal["target", "all"] = "target"
     """Which tokens of an example are trained."""
     max_length: Count | None = None
@@ -102,6 +102,12 @@ class TrainSettings(Section):
     """Steps between validations. By default a tenth of the run, and at least 50. The last step has one."""
     validate_by: Literal["loss", "metric"] = "loss"
     """`metric` also generates and scores the validation split, and chooses rates and seeds by that."""
+    checkpoint_every: Count | None = None
+    """Steps between checkpoints, from which an interrupted run resumes. By default, every few minutes."""
+    processes: Annotated[Count, Field(le=4096)] = 1
+    """How many processes share each step, with one device each."""
+    sharding: Literal["ddp", "fsdp"] = "ddp"
+    """With several processes, `ddp` gives each the whole model, and `fsdp` a part of every layer."""
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -195,6 +201,8 @@ class Study(Section):
     """Whose weights stay on disk: every final run's, each candidate's best on validation, or none."""
     backend: Literal["auto", "fast", "reference"] = "auto"
     """`auto` takes the fast path where it passes the start-up check; `fast` fails where it does not."""
+    hang_seconds: Positive = 120
+    """A worker is ended once it has been idle for this long, or busy without progress for 30 times that."""
     sinks: Texts = ()
     """Where else each run's telemetry goes: `console`, `wandb`, `tensorboard` or `mlflow`."""
 

@@ -10,8 +10,10 @@ from tuneoff.store.records import (
     Progress,
     Rescored,
     Result,
+    Search,
     Status,
     TokenCounts,
+    Trial,
 )
 from tuneoff.store.run_folder import RunFolder
 from tuneoff.store.study_folder import StudyFolder
@@ -29,7 +31,9 @@ __all__ = [
     "Rescored",
     "Result",
     "RunFolder",
+    "Search",
     "Status",
     "StudyFolder",
     "TokenCounts",
+    "Trial",
 ]

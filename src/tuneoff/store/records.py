@@ -35,6 +35,25 @@ class TokenCounts(Record):
     """What went through the model, padding included and a shared prefix counted once."""
 
 
+class Trial(Record):
+    """One rate, measured on validation after `step` steps. Without a loss, it had diverged by then."""
+
+    lr: float
+    step: int
+    validation_loss: float | None = None
+    validation_score: float | None = None
+    """Measured only where the search chooses by the metric."""
+
+
+class Search(Record):
+    trials: tuple[Trial, ...] = ()
+    """In the order in which they were measured."""
+    lr: float | None = None
+    """The chosen rate."""
+    at_edge: bool = False
+    """Whether no rate beyond the chosen one was tried, so that a better one may lie there."""
+
+
 class Result(Record):
     status: Status
     cause: str | None = None
@@ -49,6 +68,10 @@ class Result(Record):
     backend: Backend = Backend()
     fallbacks: dict[str, str] = {}
     """Why `train` or `generate` left the fast path."""
+    retries: tuple[str, ...] = ()
+    """What was made smaller each time that memory ran out, as sentences."""
+    search: Search | None = None
+    """What a search tried and chose. Other runs have none."""
 
     score: float | None = None
     test_items: int | None = None
@@ -104,6 +127,8 @@ class PlannedCandidate(Record):
     runs: tuple[str, ...] = ()
     """The folder names of its final runs, in seed order. Empty until its rate is chosen."""
     trials: tuple[str, ...] = ()
+    search: str | None = None
+    """The folder name of the run that chooses its rate, unless the study gives one."""
 
 
 class Manifest(Record):
@@ -115,3 +140,5 @@ class Manifest(Record):
     baseline: str
     candidates: tuple[PlannedCandidate, ...]
     warnings: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    """The arguments of the `tuneoff` command that runs this study, where it came from a file."""

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# One thread a process: the tests' models are too small to gain from more, and they run side by side.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+.PHONY: setup demo lint test test-slow test-full bench
+
+setup: .venv/dev-installed
+
+demo: .venv/installed
+	$(BIN)/tuneoff demo
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: setup
+	$(PYTEST)
+
+test-slow: setup
+	$(PYTEST) -m slow
+
+test-full: setup
+	$(PYTEST) -m full
+
+bench: setup
+	$(BIN)/python benchmarks/speed.py
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/dev-installed: .venv/installed
+	$(PIP) --editable '.[dev]'
+	touch $@
