@@ -1,13 +1,16 @@
 """Intervals, the verdict and Pareto fronts, from stored runs alone."""
 
 from tuneoff.compare.api import compare_runs, write_peft_results
-from tuneoff.compare.comparison import CandidateSummary, Comparison, Preference, Verdict
+from tuneoff.compare.comparison import CandidateSummary, Comparison, Contender, Preference, Verdict
 from tuneoff.compare.intervals import Interval, paired_difference, score_interval, smallest_visible_difference
+from tuneoff.compare.limits import Limits
 
 __all__ = [
     "CandidateSummary",
     "Comparison",
+    "Contender",
     "Interval",
+    "Limits",
     "Preference",
     "Verdict",
     "compare_runs",

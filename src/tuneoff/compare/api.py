@@ -1,5 +1,6 @@
 """From stored runs to a Comparison."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from tuneoff.compare.comparison import COSTS, Comparison, Cost, Preference
 from tuneoff.compare.evidence import Entry, Evidence
 from tuneoff.compare.gather import gather
+from tuneoff.compare.limits import Limits
 from tuneoff.compare.pareto import pareto_front
 from tuneoff.compare.verdict import Judge
 from tuneoff.errors import InputError, suggest
@@ -17,7 +19,13 @@ from tuneoff.store import RunFolder
 
 
 def compare_runs(
-    *paths: StrPath, metric: str | None = None, margin: float | None = None, prefer: Preference = "memory"
+    *paths: StrPath,
+    metric: str | None = None,
+    margin: float | None = None,
+    prefer: Preference = "memory",
+    max_memory: float | str | None = None,
+    max_size: float | str | None = None,
+    max_forgetting: float | None = None,
 ) -> Comparison:
     """Compare the candidates in study folders, run folders, and PEFT's result files or folders of them.
 
@@ -25,11 +33,15 @@ def compare_runs(
         metric: one of the metrics under which the runs were scored. By default, the latest.
         margin: a difference that does not matter. By default, the study's.
         prefer: the cost that breaks a tie.
+        max_memory: the most peak memory that the pick may need, in bytes or as text such as "24GiB".
+        max_size: likewise for its saved weights.
+        max_forgetting: the most by which it may raise the loss on general text.
     """
     if prefer not in COSTS:
         raise InputError(f"prefer: there is no cost called {prefer!r}. {suggest(prefer, COSTS)}")
     if margin is not None and not 0 <= margin < math.inf:
         raise InputError(f"margin: {margin} will not do. It should be 0 or more.")
+    limits = Limits.parse(max_memory, max_size, max_forgetting)
     evidence = _gather(paths, metric)
     scored_by = _one_metric(evidence)
     if margin is None:
@@ -37,14 +49,19 @@ def compare_runs(
     judge = Judge(scored_by is None or scored_by.higher_is_better, margin, prefer)
     baseline = _one_baseline(evidence)
     return Comparison(
-        verdict=judge.verdict(evidence.entries, baseline),
-        candidates=tuple(entry.summary for entry in evidence.entries),
+        verdict=judge.verdict([entry for entry in evidence.entries if not entry.over(limits)], baseline),
+        candidates=tuple(
+            dataclasses.replace(entry.summary, over_limits=entry.over(limits)) for entry in evidence.entries
+        ),
         baseline=baseline.summary if baseline else None,
         pareto={cost: _front(evidence.entries, cost, judge) for cost in COSTS.values()},
         metric=scored_by.name if scored_by else "accuracy",
         higher_is_better=judge.higher_is_better,
         margin=margin,
         warnings=tuple(dict.fromkeys([*evidence.warnings, *_caveats(evidence.entries)])),
+        sources=tuple(dict.fromkeys(str(Path(path).resolve()) for path in paths)),
+        prefer=prefer,
+        limits=limits,
     )
 
 
@@ -118,3 +135,10 @@ def _caveats(entries: list[Entry]) -> Iterator[str]:
     for entry in entries:
         if entry.summary.device_shared:
             yield f"{entry.name} shared its GPU with another process, so its costs are unreliable."
+        if entry.search and entry.search.at_edge and entry.search.lr:
+            yield (
+                f"{entry.name}'s best rate, {entry.search.lr:.3g}, is at the edge of those tried, "
+                "so a better one may lie beyond it."
+            )
+        if retries := entry.summary.retries:
+            yield f"{entry.name} ran out of memory, which changed its costs. {' '.join(retries)}"

@@ -4,8 +4,11 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from tuneoff.compare.intervals import Interval
-from tuneoff.store import Backend, Status
+from tuneoff.compare.limits import Limits
+from tuneoff.store import Backend, Search, Status
 
 Cost = Literal["peak_memory_bytes", "checkpoint_bytes", "train_seconds"]
 Preference = Literal["memory", "size", "time"]
@@ -44,6 +47,19 @@ class CandidateSummary:
     device_shared: bool
     runs: tuple[str, ...]
     """The folders of its final runs, in seed order, or PEFT's result files."""
+    search: Search | None = None
+    """The rates that were tried, once its search has ended."""
+    retries: tuple[str, ...] = ()
+    """What was made smaller when memory ran out in its final runs, as sentences."""
+    over_limits: tuple[str, ...] = ()
+    """Why the limits rule it out, as phrases such as `memory 30.0 GiB over 24.0 GiB`."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    worse_by_at_most: float
+    """The far end of the 95% interval of its gap to the pick, in the metric's units."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +67,15 @@ class Verdict:
     kind: Literal["winner", "tie", "undecided"]
     pick: str | None
     text: str
+    contenders: tuple[str, ...] = ()
+    """The other candidates that may be the best, best mean first."""
+    cheaper: tuple[Contender, ...] = ()
+    """While undecided: the contenders that cost less than the pick, cheapest first."""
+    more_seeds: int | None = None
+    """While undecided: about how many more seeds of each candidate would settle it, if seeds can."""
+    more_test_items: int | None = None
+    """Likewise for test items. Either is enough, unless `needs_both`."""
+    needs_both: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +91,10 @@ class Comparison:
     higher_is_better: bool
     margin: float
     warnings: tuple[str, ...]
+    sources: tuple[str, ...] = ()
+    """The paths that were compared, made absolute."""
+    prefer: Preference = "memory"
+    limits: Limits = Limits()  # noqa: RUF009 (frozen)
 
     def to_dict(self) -> dict[str, Any]:
         document: dict[str, Any] = _as_json(asdict(self))
@@ -76,8 +105,8 @@ class Comparison:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, Backend):
-        return value.model_dump()
+    if isinstance(value, BaseModel):
+        return _as_json(value.model_dump())
     if isinstance(value, dict):
         return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

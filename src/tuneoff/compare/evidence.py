@@ -15,8 +15,9 @@ from tuneoff.compare.intervals import (
     share_interval,
     unpaired_difference,
 )
+from tuneoff.compare.limits import Limits
 from tuneoff.spec import MetricRef
-from tuneoff.store import Backend, PathName, Result
+from tuneoff.store import Backend, PathName, Result, Search
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Entry:
     runs: tuple[RunEvidence, ...]
     obstacle: Result | None = None
     """Why there are no final runs, where there are none."""
+    search: Search | None = None
 
     @cached_property
     def finished(self) -> list[RunEvidence]:
@@ -110,7 +112,15 @@ class Entry:
             hardware=tuple(sorted({result.hardware for result in results if result.hardware})),
             device_shared=any(result.device_shared for result in results),
             runs=tuple(run.path for run in self.runs),
+            search=self.search,
+            retries=tuple(dict.fromkeys(retry for result in results for retry in result.retries)),
         )
+
+    def over(self, limits: Limits) -> tuple[str, ...]:
+        if not self.score:
+            return ()
+        row = self.summary
+        return tuple(limits.exceeded(row.peak_memory_bytes, row.checkpoint_bytes, row.forgetting))
 
     def _median(self, measure: str) -> float | None:
         values = [value for run in self.finished if (value := getattr(run.result, measure)) is not None]

@@ -13,7 +13,9 @@ from tuneoff.compare.peft_files import add_peft_results
 from tuneoff.errors import InputError, suggest
 from tuneoff.interop import result_files
 from tuneoff.spec import RunSpec
-from tuneoff.store import DamagedError, PlannedCandidate, Rescored, Result, RunFolder, StudyFolder
+from tuneoff.store import DamagedError, Rescored, Result, RunFolder, StudyFolder
+
+_COMPARED = ("final", "baseline")
 
 
 def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
@@ -59,25 +61,31 @@ def _add_study(evidence: Evidence, folder: StudyFolder, metric: str | None) -> N
     evidence.baselines.append(Entry("untrained", (_read_run(folder.run_named(manifest.baseline), metric),)))
     for candidate in manifest.candidates:
         runs = tuple(_read_run(folder.run_named(name), metric) for name in candidate.runs)
-        evidence.entries.append(
-            Entry(candidate.name, runs, None if runs else _search_ending(folder, candidate))
-        )
+        searched = Result(status="pending")
+        if candidate.search:
+            searched = _read_run(folder.run_named(candidate.search), None).result
+        obstacle = None if runs else _obstacle(searched)
+        evidence.entries.append(Entry(candidate.name, runs, obstacle, searched.search))
 
-    named = {manifest.baseline}.union(
-        *({*candidate.runs, *candidate.trials} for candidate in manifest.candidates)
-    )
-    if others := sum(run.path.name not in named for run in folder.runs()):
+    named = {manifest.baseline}.union(*(candidate.runs for candidate in manifest.candidates))
+    if others := sum(run.path.name not in named and _is_compared(run) for run in folder.runs()):
         evidence.warnings.append(
             f"Runs from earlier versions of this study are left out ({others}). "
             f"Compare {folder.path / 'runs'} to see them too."
         )
 
 
-def _search_ending(folder: StudyFolder, candidate: PlannedCandidate) -> Result:
-    results = [_read_run(folder.run_named(name), None).result for name in candidate.trials]
-    if not results or any(result.status in ("pending", "canceled", "done") for result in results):
+def _obstacle(searched: Result) -> Result:
+    if searched.status in ("pending", "canceled", "done"):
         return Result(status="pending")
-    return Result(status=results[0].status, cause=f"At every rate: {results[0].cause}")
+    return Result(status=searched.status, cause=searched.cause)
+
+
+def _is_compared(folder: RunFolder) -> bool:
+    try:
+        return folder.read_spec().role in _COMPARED
+    except InputError:
+        return False
 
 
 def _add_runs(evidence: Evidence, folders: list[RunFolder], metric: str | None) -> None:
@@ -88,7 +96,7 @@ def _add_runs(evidence: Evidence, folders: list[RunFolder], metric: str | None) 
         except DamagedError as error:
             evidence.warnings.append(str(error))
             continue
-        if spec.role != "trial":
+        if spec.role in _COMPARED:
             # Two copies of one run are one seed, not two.
             groups.setdefault(spec.candidate_id, {}).setdefault(spec.seed, (spec, folder))
     for by_seed in groups.values():
@@ -105,7 +113,7 @@ def _read_run(folder: RunFolder, metric: str | None) -> RunEvidence:
         spec, result = folder.read_spec(), folder.read_result()
         rate = spec.train.lr if isinstance(spec.train.lr, float) and spec.role != "baseline" else None
         run = RunEvidence(path, result, spec.seed, rate, spec.metric)
-        if result.status != "done" or spec.role == "trial":
+        if result.status != "done" or spec.role not in _COMPARED:
             return run
         predictions = folder.read_predictions()
         if not predictions or len(predictions) != result.test_items:
