@@ -1,0 +1,30 @@
+# Route messages sent to a bike-share help desk to one of twelve queues.
+# The data is model-written and model-labelled: see README.md beside this file.
+model: HuggingFaceTB/SmolLM2-135M
+
+data:
+  train: train.csv
+  validation: validation.csv   # Chooses rates and seeds.
+  test: test.csv               # Decides the verdict, in phrasings that training never shows.
+  # {column} stands for a row's value. The model is given the prompt and learns the target.
+  prompt: "{text}\nQueue:"
+  target: " {label}"
+
+metric: exact
+
+train:
+  steps: 40
+  batch_size: 8
+
+generate:
+  max_new_tokens: 5
+  stop: ["\n"]
+
+# The rates are fixed to keep the demo short. Without them, each candidate's own is searched for.
+candidates:
+  - {method: lora, train: {lr: 2e-3}}
+  - {method: ia3, train: {lr: 1e-2}}
+  - {method: ln-tuning, train: {lr: 1e-2}}
+
+seeds: 2       # One seed cannot tell a better method from a luckier run.
+margin: 0.03   # A difference in accuracy that does not matter.
