@@ -1,5 +1,6 @@
 """Atomic writes, strict JSON and JSON Lines, on the standard library alone."""
 
+import errno
 import hashlib
 import json
 import math
@@ -16,6 +17,7 @@ StrPath = str | os.PathLike[str]
 # Strict JSON has no NaN or infinity, and null would mean "not measured", so they are tagged.
 _FLOAT_TAG = "$float"
 _NON_FINITE = ("nan", "inf", "-inf")
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def to_json(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> str:
@@ -72,16 +74,34 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write_text(path: StrPath, text: str) -> None:
-    """Write a whole UTF-8 file atomically and durably."""
+def remove_unfinished(folder: Path) -> None:
+    """Delete what `replacing` left in a folder when its process was killed."""
+    for scratch in folder.glob(f".{'[0-9a-f]' * 12}.partial"):
+        remove(scratch)
+
+
+def why_unwritable(error: BaseException | None) -> str | None:
+    """The system's words, if a full or read-only disk lies behind this error."""
+    while error is not None:
+        for code in _UNWRITABLE:
+            # Libraries written in Rust or C++ pass on the words alone.
+            if os.strerror(code) in str(error):
+                return os.strerror(code)
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def write_text(path: StrPath, text: str, *, durable: bool = True) -> None:
+    """Write a whole UTF-8 file atomically. A durable one also outlasts a power cut."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
-def write_json(path: StrPath, value: Any) -> None:
-    write_text(path, to_json(value, indent=2) + "\n")
+def write_json(path: StrPath, value: Any, *, durable: bool = True) -> None:
+    write_text(path, to_json(value, indent=2) + "\n", durable=durable)
 
 
 def read_json(path: StrPath) -> Any:

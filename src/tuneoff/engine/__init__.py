@@ -5,7 +5,7 @@ from tuneoff.engine.loading import ModelOrigin, load_skeleton, load_tokenizer, l
 from tuneoff.engine.methods.configure import find_preset, peft_types, resolve_method
 from tuneoff.engine.methods.presets import PRESETS
 from tuneoff.engine.methods.quirks import NEEDS_OTHER_INPUTS
-from tuneoff.engine.outcome import execute
+from tuneoff.engine.runs.outcome import execute
 from tuneoff.engine.preview import settle_precision, vet_generation, vet_method
 
 __all__ = [

@@ -5,24 +5,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from tuneoff.engine.examples import Tokens
 from tuneoff.engine.paths import GenerationPath, LossPath, Request
+from tuneoff.engine.team import ALONE, Team
 from tuneoff.engine.trainee import Trainee
 from tuneoff.spec import GenerateSettings
 from tuneoff.store import Prediction
 from tuneoff.tasks import Metric, TokenizedSplit, decode_output
 
-Advance = Callable[[int], None]
+Advance = Callable[[int, int], None]
+"""Told how many examples are done, and out of how many."""
 
-_EXAMPLES_AT_ONCE = 256
+_EXAMPLES_AT_ONCE = 128
 
 
 @contextmanager
 def evaluating(trainee: Trainee, seed: int) -> Iterator[None]:
-    """Evaluation leaves no trace on training: not in the model's mode, and not in the random state."""
+    """Evaluation leaves no trace: not in the model's mode, and not in the random state."""
     was_training = trainee.model.training
     device = trainee.device
     devices = [] if device.type == "cpu" else [device]
@@ -40,29 +41,35 @@ def evaluating(trainee: Trainee, seed: int) -> Iterator[None]:
         trainee.model.train(was_training)
 
 
-def examples_of(split: TokenizedSplit, trainee: Trainee) -> list[Tokens]:
-    return [Tokens.of(split, index).tail(trainee.context_length) for index in range(len(split))]
+def examples_of(split: TokenizedSplit, trainee: Trainee, sample: Sequence[int] | None = None) -> list[Tokens]:
+    return [Tokens.of(split, index).tail(trainee.context_length) for index in sample or range(len(split))]
 
 
-def example_losses(path: LossPath, examples: Sequence[Tokens], advance: Advance) -> list[float]:
+def example_losses(
+    path: LossPath, examples: Sequence[Tokens], advance: Advance, team: Team = ALONE
+) -> list[float]:
     """Each example's summed loss."""
+    own = team.share(examples)
     losses: list[float] = []
-    for start in range(0, len(examples), _EXAMPLES_AT_ONCE):
-        losses += path.losses(examples[start : start + _EXAMPLES_AT_ONCE]).tolist()
-        advance(len(losses))
-    return losses
+    for start in range(0, len(own), _EXAMPLES_AT_ONCE):
+        losses += path.losses(own[start : start + _EXAMPLES_AT_ONCE]).tolist()
+        advance(len(losses), len(own))
+    return team.collect(losses)
 
 
-def mean_loss(path: LossPath, examples: Sequence[Tokens], advance: Advance = lambda _: None) -> float:
+def mean_loss(
+    path: LossPath, examples: Sequence[Tokens], advance: Advance = lambda *_: None, team: Team = ALONE
+) -> float:
     """The loss per trained token, however the examples were batched."""
-    return sum(example_losses(path, examples, advance)) / sum(example.trained_count for example in examples)
+    trained = sum(example.trained_count for example in examples)
+    return sum(example_losses(path, examples, advance, team)) / trained
 
 
 def predict_by_loss(
-    path: LossPath, trainee: Trainee, split: TokenizedSplit, advance: Advance
+    path: LossPath, trainee: Trainee, split: TokenizedSplit, advance: Advance, team: Team = ALONE
 ) -> list[Prediction]:
     examples = examples_of(split, trainee)
-    losses = example_losses(path, examples, advance)
+    losses = example_losses(path, examples, advance, team)
     return [
         Prediction(id=id_, split="test", output=None, reference=reference, score=loss / example.trained_count)
         for id_, reference, example, loss in zip(split.ids, split.references, examples, losses, strict=True)
@@ -78,35 +85,36 @@ class Examiner:
     settings: GenerateSettings
     metric: Metric
     context_length: int | None
+    team: Team = ALONE
 
     def predict(
         self, path: GenerationPath, name: str, split: TokenizedSplit, advance: Advance
     ) -> list[Prediction]:
-        prompts = [np.array(split.prompt(index), dtype=np.int64) for index in range(len(split))]
-        requests = [Request(prompt, self._limit(len(prompt))) for prompt in prompts]
-        # A prompt that leaves no room gets an empty output, which counts as cut off.
-        possible = [index for index, request in enumerate(requests) if request.limit > 0]
-        outputs: dict[int, list[int]] = {}
-        for position, new in path.generate([requests[index] for index in possible], self._finished):
-            outputs[possible[position]] = new
-            advance(len(outputs))
+        own = self.team.share(range(len(split)))
+        requests = {index: Request(prompt := split.prompt(index), self._limit(len(prompt))) for index in own}
+        predictions: dict[int, Prediction] = {}
 
-        predictions = []
-        for index, (id_, reference) in enumerate(zip(split.ids, split.references, strict=True)):
-            output, cut_off = self._read(prompts[index].tolist(), outputs.get(index, []))
-            score, parsed = (judgement := self.metric.judge(output, reference)).score, judgement.parsed
-            predictions.append(
-                Prediction(
-                    id=id_,
-                    split=name,
-                    output=output,
-                    reference=reference,
-                    score=score,
-                    parsed=parsed,
-                    cut_off=cut_off,
-                )
+        def judge(index: int, new: list[int]) -> None:
+            output, cut_off = self._read(requests[index].prompt.tolist(), new)
+            judgement = self.metric.judge(output, split.references[index])
+            predictions[index] = Prediction(
+                id=split.ids[index],
+                split=name,
+                output=output,
+                reference=split.references[index],
+                score=judgement.score,
+                parsed=judgement.parsed,
+                cut_off=cut_off,
             )
-        return predictions
+            advance(len(predictions), len(own))
+
+        possible = [index for index in own if requests[index].limit > 0]
+        for position, new in path.generate([requests[index] for index in possible], self._finished):
+            judge(possible[position], new)
+        # A prompt that leaves no room gets an empty output, which counts as cut off.
+        for index in requests.keys() - predictions.keys():
+            judge(index, [])
+        return self.team.collect([predictions[index] for index in own])
 
     def _limit(self, prompt_length: int) -> int:
         assert self.settings.max_new_tokens is not None, "planning sets the limit"

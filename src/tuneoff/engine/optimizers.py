@@ -89,6 +89,10 @@ def _can_fuse(weight: torch.Tensor) -> bool:
     return weight.device.type in ("cpu", "cuda") and weight.is_floating_point() and weight.is_contiguous()
 
 
+def warmup_steps(settings: TrainSettings, steps: int) -> int:
+    return int(settings.warmup * steps + 1e-9 if settings.warmup < 1 else settings.warmup)
+
+
 def make_schedule(optimizer: Optimizer, settings: TrainSettings, steps: int) -> LRScheduler:
-    warmup = int(settings.warmup * steps + 1e-9 if settings.warmup < 1 else settings.warmup)
+    warmup = warmup_steps(settings, steps)
     return get_scheduler(_SCHEDULERS[settings.schedule], optimizer, warmup, steps)  # type: ignore[no-any-return]

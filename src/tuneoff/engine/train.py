@@ -1,19 +1,25 @@
 """The one training loop. It knows neither which method it trains nor which path it runs on."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
+import numpy as np
 import torch
 from torch.optim import Optimizer
 
+from tuneoff.engine import sharding
 from tuneoff.engine.examples import Tokens, step_order, steps_per_epoch
+from tuneoff.engine.methods.state import load_method_state, method_state
 from tuneoff.engine.optimizers import make_schedule
 from tuneoff.engine.paths import LossPath
+from tuneoff.engine.team import ALONE, Team
 from tuneoff.engine.trainee import Trainee
 from tuneoff.errors import TuneoffError
-from tuneoff.spec import TrainSettings
+from tuneoff.spec import RunSpec
 from tuneoff.tasks import TokenizedSplit
-from tuneoff.telemetry import Recorder
+from tuneoff.toolkit import seed_everything
 
 LOG_INTERVAL = 10
 
@@ -22,66 +28,156 @@ class DivergedError(TuneoffError):
     """The loss stopped being a number."""
 
 
-def train(
-    trainee: Trainee,
-    path: LossPath,
-    optimizer: Optimizer,
-    split: TokenizedSplit,
-    settings: TrainSettings,
-    *,
-    steps: int,
-    seed: int,
-    recorder: Recorder,
-    after_step: Callable[[int], None] = lambda _: None,
-) -> None:
-    weights = list(trainee.trainable.values())
-    schedule = make_schedule(optimizer, settings, steps)
-    scaler = torch.amp.GradScaler(trainee.device.type, enabled=_needs_loss_scaling(trainee))
-    order = step_order(split.lengths, settings.batch_size, seed, settings.bucket_factor)
-    # Kept on the device, and read only when the recorder waits for the device anyway.
-    all_finite = torch.ones((), dtype=torch.bool, device=trainee.device)
+class Training:
+    """A model's training so far. The data and the randomness of a step follow from its number.
 
-    trainee.model.train()
-    for step, indices in enumerate(islice(order, steps), start=1):
-        examples = [Tokens.of(split, index).tail(trainee.context_length) for index in indices]
-        loss, computed_tokens = path.backward(examples, scaler.scale)
+    Args:
+        pass_tokens: where sharded layers need all processes to make equally many passes, their size.
+    """
+
+    def __init__(
+        self,
+        trainee: Trainee,
+        path: LossPath,
+        optimizer: Optimizer,
+        split: TokenizedSplit,
+        spec: RunSpec,
+        team: Team = ALONE,
+        pass_tokens: int | None = None,
+    ) -> None:
+        sharding.separate_kinds(optimizer)
+        self.trainee = trainee
+        self.path = path
+        self.optimizer = optimizer
+        self.split = split
+        self.spec = spec
+        self.team = team
+        self.pass_tokens = pass_tokens
+        self.weights = trainee.trainable
+        self.schedule = make_schedule(optimizer, spec.train, spec.steps)
+        self.scaler = torch.amp.GradScaler(trainee.device.type, enabled=_needs_loss_scaling(trainee))
+        self.step = 0
+
+    def steps(self, until: int) -> Iterator[dict[str, Any]]:
+        """Train up to this step, yielding what a Recorder should be told of each."""
+        settings = self.spec.train
+        order = step_order(self.split.lengths, settings.batch_size, self.spec.seed, settings.bucket_factor)
+        # Kept on the device, and read only when the recorder waits for the device anyway.
+        all_finite = torch.ones((), dtype=torch.bool, device=self.trainee.device)
+        for indices in islice(order, self.step, until):
+            try:
+                measures = self.take_step(indices)
+            except RuntimeError:
+                # Some methods raise at weights that are not finite, before the loss can show it.
+                if self.team.size > 1 or all(weight.isfinite().all() for weight in self.weights.values()):
+                    raise
+                raise self._diverged() from None
+            all_finite &= measures["loss"].isfinite()
+            yield measures
+            if (self.step % LOG_INTERVAL == 0 or self.step == until) and self.team.any([not all_finite])[0]:
+                raise self._diverged()
+
+    def take_step(self, indices: Sequence[int]) -> dict[str, Any]:
+        trainee, settings, scaler = self.trainee, self.spec.train, self.scaler
+        weights = list(self.weights.values())
+        self.step += 1
+        seed_everything(_step_seed(self.spec.seed, self.step, self.team.rank))
+        if not trainee.model.training:
+            trainee.model.train()
+
+        examples = [Tokens.of(self.split, index).tail(trainee.context_length) for index in indices]
+        measures = self._backward(examples)
         if trainee.quirks.extra_penalty:
             penalty = trainee.quirks.extra_penalty()
             scaler.scale(penalty).backward()
-            loss = loss + penalty.detach()
+            measures["loss"] += penalty.detach()
+        whole, sharded = sharding.by_kind(weights)
+        self.team.average_gradients(whole)
 
-        scaler.unscale_(optimizer)
+        scaler.unscale_(self.optimizer)
         if settings.clip_norm:
-            torch.nn.utils.clip_grad_norm_(weights, settings.clip_norm)
-        scaler.step(optimizer)
-        if trainee.quirks.after_update and not (scaler.is_enabled() and _overflowed(weights)):
-            trainee.quirks.after_update(step)
+            norm = sharding.gradient_norm(weights)
+            for kind in (whole, sharded):
+                torch.nn.utils.clip_grads_with_norm_(kind, settings.clip_norm, norm)
+        scaler.step(self.optimizer)
+        # The scaler skips a step that overflowed, and a method must not rank its weights by that one.
+        if trainee.quirks.after_update and (not scaler.is_enabled() or sharding.gradient_norm(weights).isfinite()):
+            trainee.quirks.after_update(self.step)
         scaler.update()
-        optimizer.zero_grad()
+        self.optimizer.zero_grad()
 
-        recorder.step(
-            loss=loss,
-            samples=len(examples),
-            tokens=sum(map(len, examples)),
-            trained_tokens=sum(example.trained_count for example in examples),
-            computed_tokens=computed_tokens,
-            lr=schedule.get_last_lr()[0],
-            epoch=step / steps_per_epoch(len(split), settings.batch_size),
-        )
-        schedule.step()
-        all_finite &= loss.isfinite()
-        if (step % LOG_INTERVAL == 0 or step == steps) and not all_finite:
-            raise DivergedError(f"The loss was no longer finite by step {step}. Try a lower rate.")
-        after_step(step)
+        measures["lr"] = self.schedule.get_last_lr()[0]
+        measures["epoch"] = self.step / steps_per_epoch(len(self.split), settings.batch_size)
+        self.schedule.step()
+        return measures
+
+    def _backward(self, examples: list[Tokens]) -> dict[str, Any]:
+        """Gradients whose mean over the team is the step's, and the measures of this process's part."""
+        team, tokens = self.team, sum(map(len, examples))
+        parts = team.deal(examples, math.ceil(tokens / (team.size * (self.pass_tokens or tokens))))
+        own = [example for part in parts for example in part]
+        loss, computed = torch.zeros((), device=self.trainee.device), 0
+        for part in parts:
+            weight = team.size * _trained(part) / _trained(examples)
+            # A process with nothing to do still makes its pass, at no weight, since the others wait for it.
+            part_loss, part_computed = self.path.backward(
+                part or examples[:1],
+                lambda loss, weight=weight: self.scaler.scale(loss * weight),  # type: ignore[misc]
+            )
+            loss += part_loss * (_trained(part) / (_trained(own) or 1))
+            computed += part_computed
+        return {
+            "loss": loss,
+            "samples": len(own),
+            "tokens": sum(map(len, own)),
+            "trained_tokens": _trained(own),
+            "computed_tokens": computed,
+        }
+
+    def _diverged(self) -> DivergedError:
+        return DivergedError(f"The loss was no longer finite by step {self.step}. Try a lower rate.")
+
+    def state_dict(self) -> dict[str, Any]:
+        model = self.trainee.model
+        state = {
+            "step": self.step,
+            "weights": {name: weight.detach() for name, weight in self.weights.items()},
+            "frozen": [name for name, weight in self.weights.items() if not weight.requires_grad],
+            "buffers": dict(model.named_buffers()),
+            "method": method_state(model),
+        }
+        # Before the first step they hold nothing, and after the last nothing needs them.
+        if 0 < self.step < self.spec.steps:
+            state |= {name: part.state_dict() for name, part in self._machinery().items()}
+        return state
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        model = self.trainee.model
+        self.step = state["step"]
+        for name, weight in self.weights.items():
+            weight.copy_(state["weights"][name]).requires_grad_(name not in state["frozen"])
+            weight.grad = None
+        for name, buffer in model.named_buffers():
+            buffer.copy_(state["buffers"][name])
+        load_method_state(model, state["method"])
+        for name, part in self._machinery().items():
+            if name in state:
+                part.load_state_dict(state[name])
+
+    def _machinery(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer, "schedule": self.schedule, "scaler": self.scaler}
+
+
+def _trained(examples: Sequence[Tokens]) -> int:
+    return sum(example.trained_count for example in examples)
+
+
+def _step_seed(*parts: int) -> int:
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
 def _needs_loss_scaling(trainee: Trainee) -> bool:
     """float16 gradients underflow unless scaled, and only float32 weights can be unscaled again."""
     in_float32 = all(weight.dtype == torch.float32 for weight in trainee.trainable.values())
     return trainee.compute_dtype == torch.float16 and in_float32
-
-
-def _overflowed(weights: list[torch.nn.Parameter]) -> bool:
-    """The scaler skips such a step, and a method must not rank its weights by those gradients."""
-    gradients = [weight.grad for weight in weights if weight.grad is not None]
-    return not torch.nn.utils.get_total_norm(gradients).isfinite()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tuneoff.engine.methods.quirks import Quirks
 
@@ -43,6 +44,10 @@ class Trainee:
     def context_length(self) -> int | None:
         positions = getattr(self.config, "max_position_embeddings", None)
         return positions - self.quirks.virtual_tokens if positions else None
+
+    @property
+    def layers(self) -> list[Any]:
+        return [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
     @property
     def trainable(self) -> dict[str, nn.Parameter]:

@@ -45,14 +45,16 @@ class MetricRef(Section):
 class RunSpec(Section):
     name: str
     """The candidate's name."""
-    role: Literal["baseline", "trial", "search", "final"]
-    """A baseline is not trained. A trial chooses a rate and never sees the test split."""
+    role: Literal["baseline", "search", "final", "forecast"]
+    """A baseline is not trained. A search chooses a rate and never sees the test split."""
     seed: int
     model: ModelSettings
     model_digest: str
     """A Hub model's commit, or a hash of a folder's files."""
     method: Method = Method()
     train: TrainSettings = TrainSettings()
+    reserve_rates: tuple[float, ...] = ()
+    """The rates beyond `train.lr` into which a search may widen."""
     generate: GenerateSettings
     data: DataRef
     general_text: str | None = None
@@ -79,13 +81,8 @@ class RunSpec(Section):
     @property
     def label(self) -> str:
         """How progress and trackers call this run."""
-        details = {
-            "baseline": "",
-            "trial": f" at rate {self.train.lr}",
-            "search": " search",
-            "final": f" seed {self.seed}",
-        }
-        return self.name + details[self.role]
+        details = {"baseline": "", "final": f" seed {self.seed}"}
+        return self.name + details.get(self.role, f" {self.role}")
 
     @property
     def folder_name(self) -> str:
@@ -101,6 +98,16 @@ class RunSpec(Section):
     def lr(self) -> float:
         assert isinstance(self.train.lr, float), "planning gives a run one rate"
         return self.train.lr
+
+    @property
+    def rates(self) -> tuple[float, ...]:
+        assert isinstance(self.train.lr, tuple), "planning gives a search several rates"
+        return self.train.lr
+
+    @property
+    def validation_steps(self) -> list[int]:
+        every = self.train.eval_every or max(self.steps // 10, 50)
+        return [*range(every, self.steps, every), self.steps]
 
     def with_training(self, **settings: Any) -> "RunSpec":
         return self.model_copy(update={"train": self.train.model_copy(update=settings)})

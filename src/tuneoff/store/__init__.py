@@ -1,8 +1,10 @@
 """The one owner of the folder format. docs/results.md describes it."""
 
+from tuneoff.store.checkpoints import Checkpoint, Checkpoints
 from tuneoff.store.records import (
     Backend,
     Manifest,
+    Pace,
     PathName,
     Phase,
     PlannedCandidate,
@@ -21,8 +23,11 @@ from tuneoff.store.versioned import DamagedError
 
 __all__ = [
     "Backend",
+    "Checkpoint",
+    "Checkpoints",
     "DamagedError",
     "Manifest",
+    "Pace",
     "PathName",
     "Phase",
     "PlannedCandidate",

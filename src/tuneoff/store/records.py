@@ -54,12 +54,28 @@ class Search(Record):
     """Whether no rate beyond the chosen one was tried, so that a better one may lie there."""
 
 
+class Pace(Record):
+    """How fast a candidate works, as a forecast measured it."""
+
+    step_seconds: float
+    resume_seconds: float
+    """To write one checkpoint with the optimizer's state, which takes `resume_bytes`."""
+    resume_bytes: int
+    loss_seconds_per_token: float
+    generation_start_seconds: float = 0
+    prompt_seconds: float = 0
+    pass_seconds: float = 0
+    """To generate one token of a lone output."""
+    token_seconds: float = 0
+    """To generate one token of one output in a full batch."""
+
+
 class Result(Record):
     status: Status
     cause: str | None = None
     """Why the run is not `done`."""
     bad_input: bool = False
-    """Whether the cause lies in what the user gave, such as unreadable weights or a scorer that raises."""
+    """Whether the cause lies in what the user gave, such as unreadable weights or a full disk."""
     started_at: str | None = None
     total_seconds: float | None = None
     processes: int = 1
@@ -72,6 +88,8 @@ class Result(Record):
     """What was made smaller each time that memory ran out, as sentences."""
     search: Search | None = None
     """What a search tried and chose. Other runs have none."""
+    pace: Pace | None = None
+    """What a forecast measured."""
 
     score: float | None = None
     test_items: int | None = None
@@ -126,7 +144,6 @@ class PlannedCandidate(Record):
     name: str
     runs: tuple[str, ...] = ()
     """The folder names of its final runs, in seed order. Empty until its rate is chosen."""
-    trials: tuple[str, ...] = ()
     search: str | None = None
     """The folder name of the run that chooses its rate, unless the study gives one."""
 

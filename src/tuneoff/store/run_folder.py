@@ -1,13 +1,19 @@
 """One run's folder. `result.json` is written last, and a run without it has not happened."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from tuneoff.files import digest, read_jsonl, remove, write_jsonl
 from tuneoff.spec import RunSpec
-from tuneoff.store.records import Prediction, Progress, Rescored, Result
+from tuneoff.store.checkpoints import Checkpoints
+from tuneoff.store.records import Prediction, Progress, Rescored, Result, Search
 from tuneoff.store.versioned import DamagedError, read_record, write_record
+
+_CARRIED_OVER = {"spec.json", "worker.log", "metrics.jsonl", "checkpoints", "search.json", ".lock"}
 
 
 @dataclass(frozen=True)
@@ -33,19 +39,49 @@ class RunFolder:
         return read_record(self.path / "spec.json", RunSpec)
 
     def reset(self, spec: RunSpec) -> None:
-        """Leave nothing but the spec, ready for a worker."""
-        remove(self.path / "result.json")
-        for leftover in self.path.glob("*"):
-            remove(leftover)
+        """Make the run pending, ready for a worker. Its checkpoints stay."""
         write_record(self.path / "spec.json", spec)
+        remove(self.path / "result.json")
+
+    def claimed(self) -> AbstractContextManager[object]:
+        """Wait until no other worker is in this folder, and keep them out."""
+        return FileLock(self.path / ".lock")
+
+    def reopen(self) -> None:
+        """Clear what an earlier attempt left, but for what the next can carry on from."""
+        remove(self.path / "result.json")
+        for leftover in self.path.iterdir():
+            if leftover.name not in _CARRIED_OVER:
+                remove(leftover)
+
+    def checkpoints(self, training: str = "") -> Checkpoints:
+        """Those of the run's own training, or of one of the several that a search has."""
+        return Checkpoints(self.path / "checkpoints" / training)
+
+    def read_search(self) -> Search:
+        """What a search under way has measured. A damaged record only means measuring again."""
+        try:
+            return read_record(self.path / "search.json", Search)
+        except DamagedError:
+            return Search()
+
+    def write_search(self, search: Search) -> None:
+        write_record(self.path / "search.json", search)
 
     def read_result(self) -> Result:
         path = self.path / "result.json"
         return read_record(path, Result) if path.exists() else Result(status="pending")
 
     def write_result(self, result: Result) -> None:
-        remove(self.path / "progress.json")
         write_record(self.path / "result.json", result)
+        self.tidy(result)
+
+    def tidy(self, result: Result) -> None:
+        """Remove what only a run that may still go on needs."""
+        remove(self.path / "progress.json")
+        if result.status in ("done", "diverged"):
+            remove(self.checkpoints().path)
+            remove(self.path / "search.json")
 
     def read_progress(self) -> Progress | None:
         try:
@@ -54,7 +90,7 @@ class RunFolder:
             return None
 
     def write_progress(self, progress: Progress) -> None:
-        write_record(self.path / "progress.json", progress)
+        write_record(self.path / "progress.json", progress, durable=False)
 
     def read_predictions(self, split: str = "test") -> list[Prediction]:
         path = self.path / "predictions.jsonl"

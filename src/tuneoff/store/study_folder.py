@@ -1,6 +1,6 @@
 """A study's folder: its manifest, the data that its runs share, and the runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tuneoff.errors import InputError
-from tuneoff.files import digest
+from tuneoff.files import digest, remove_unfinished, why_unwritable
 from tuneoff.spec import RunSpec
 from tuneoff.store.records import Manifest, Record
 from tuneoff.store.run_folder import RunFolder
@@ -35,22 +35,36 @@ class StudyFolder:
         return (self.path / "study.json").is_file()
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Create the folder, and keep any other writer out of it."""
+    def claimed(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Create the folder, wait for any other writer to leave it, and keep them out."""
         lock = FileLock(self.path / ".lock")
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another tuneoff is working in {self.path}. Wait for it to end.") from None
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock.acquire(blocking=False)
+            except Timeout:
+                on_wait()
+                lock.acquire(poll_interval=0.2)
         except OSError as error:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
             ) from None
         try:
+            for folder in (self.path, self.path / "data"):
+                remove_unfinished(folder)
             yield
+        except Exception as error:
+            if reason := why_unwritable(error):
+                raise self.unwritable(reason) from None
+            raise
         finally:
             lock.release()
+
+    def unwritable(self, reason: str) -> InputError:
+        return InputError(
+            f"Cannot write to {self.path}: {reason}. What it holds is whole. "
+            "Make room or move the folder, and the same command carries on."
+        )
 
     def read_manifest(self) -> Manifest:
         return read_record(self.path / "study.json", Manifest)

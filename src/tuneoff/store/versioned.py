@@ -16,9 +16,9 @@ class DamagedError(InputError):
     """A stored file is not what tuneoff wrote."""
 
 
-def write_record(path: Path, record: BaseModel) -> None:
+def write_record(path: Path, record: BaseModel, *, durable: bool = True) -> None:
     # Not pydantic's own JSON, which would write NaN as null.
-    write_json(path, {"format_version": FORMAT_VERSION} | record.model_dump())
+    write_json(path, {"format_version": FORMAT_VERSION} | record.model_dump(), durable=durable)
 
 
 def read_record(path: Path, kind: type[RecordT]) -> RecordT:

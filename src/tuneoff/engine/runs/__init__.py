@@ -1,0 +1,1 @@
+"""The kinds of run: a baseline, a final run, a search for the rate, and a forecast."""

@@ -1,0 +1,135 @@
+"""A training as a run goes through it: set up, recorded, checkpointed, interrupted and resumed."""
+
+import dataclasses
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from tuneoff.engine import setup, sharding
+from tuneoff.engine.optimizers import make_optimizer
+from tuneoff.engine.runs.run import Run
+from tuneoff.engine.state_files import read_state, write_state
+from tuneoff.engine.team import Team
+from tuneoff.engine.train import Training
+from tuneoff.files import remove
+from tuneoff.store import Checkpoint, Checkpoints, Progress
+from tuneoff.toolkit import count_parameters, flops_per_token, free_memory
+
+_CHECKPOINT_SECONDS = 300
+
+
+def apply_method(run: Run, lr: float) -> None:
+    """Turn the run's bare model into one that can train, and choose its paths."""
+    spec = run.spec
+    with run.phase("load"):
+        run.trainee, _ = setup.make_trainable(run.trainee.model, spec.with_training(lr=lr))
+        if spec.train.prefix_text:
+            setup.start_prefix_from_text(run.trainee, run.tokenizer, spec.train.prefix_text)
+        count = count_parameters(run.trainee.model)
+        run.findings |= {"trainable_parameters": count.trainable, "total_parameters": count.total}
+        length = round(run.data.splits["train"].lengths.mean())
+        run.recorder.flops_per_token = flops_per_token(run.trainee.model, sequence_length=length)
+    with sharding.outer_layers_only(run.trainee) if _is_sharded(run) else nullcontext():
+        _ = run.loss_path
+    # Now, so that `backend: fast` fails before the training, and a resumed run checks the same weights.
+    if run.metric.generates and (spec.role != "search" or run.validates_by_metric):
+        _ = run.generation_path
+    with run.phase("load"):
+        if spec.train.compile:
+            setup.compile_layers(run.trainee)
+        if _is_sharded(run):
+            sharding.shard(run.trainee, run.team.size)
+
+
+def _is_sharded(run: Run) -> bool:
+    return run.team.size > 1 and run.spec.train.sharding == "fsdp"
+
+
+def start_training(run: Run, lr: float) -> Training:
+    path: Any = run.loss_path
+    pass_tokens = None
+    if _is_sharded(run):
+        # The loop then cuts the micro-batches itself, and no process may retry on its own.
+        pass_tokens = path.path.micro_batch_tokens
+        path = dataclasses.replace(path.path, micro_batch_tokens=sys.maxsize)
+    with run.phase("load"):
+        optimizer = make_optimizer(run.trainee.model, run.spec.train, lr)
+        free_memory()
+        return Training(run.trainee, path, optimizer, run.data.splits["train"], run.spec, run.team, pass_tokens)
+
+
+class Course:
+    """`counters` gives what a checkpoint should hold beside the training's own state."""
+
+    def __init__(
+        self,
+        run: Run,
+        training: Training,
+        checkpoints: Checkpoints,
+        counters: Callable[[], dict[str, Any]] = dict,
+    ) -> None:
+        self.run = run
+        self.training = training
+        self.checkpoints = checkpoints
+        self._counters = counters
+        self._saved_step: int | None = None
+        self._saved_at = time.monotonic()
+
+    def train(self, until: int, progress: Callable[[int], Progress]) -> None:
+        run, training = self.run, self.training
+        for measures in training.steps(until):
+            run.recorder.step(**measures)
+            run.report(progress(training.step))
+            interrupted, due = run.team.any([run.interrupts.asked, self._checkpoint_is_due()])
+            if interrupted:
+                raise KeyboardInterrupt
+            if due:
+                self.save()
+
+    def _checkpoint_is_due(self) -> bool:
+        if every := self.run.spec.train.checkpoint_every:
+            return self.training.step % every == 0
+        return time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
+
+    @contextmanager
+    def saving_when_interrupted(self) -> Iterator[None]:
+        """In here an interruption comes only between steps, where the state is whole."""
+        with self.run.interrupts.deferred():
+            try:
+                yield
+                if self.run.team.any([self.run.interrupts.asked])[0]:
+                    raise KeyboardInterrupt
+            except KeyboardInterrupt:
+                self.save()
+                raise
+
+    def save(self, to: Checkpoints | None = None) -> None:
+        run, team, step = self.run, self.run.team, self.training.step
+        if to is None and step == self._saved_step:
+            return
+        checkpoints = to or self.checkpoints
+        run.recorder.flush()
+        with run.phase("checkpoint"):
+            try:
+                if team.leads:
+                    checkpoints.begin()
+                team.wait()
+                write_state(self.training.state_dict(), checkpoints.scratch, team)
+                if team.leads:
+                    checkpoints.commit(Checkpoint(step=step, **self._counters()))
+            finally:
+                if team.leads:
+                    remove(checkpoints.scratch)  # On a full disk, this makes room for saying so.
+        self._saved_step, self._saved_at = step, time.monotonic()
+
+    def restore(self, checkpoints: Checkpoints, step: int) -> None:
+        with self.run.phase("load"):
+            self.training.load_state_dict(read_state(checkpoints.at(step), self.run.team, self.run.device))
+            free_memory()
+        self._saved_step = step
+
+
+def latest_checkpoint(checkpoints: Checkpoints, team: Team) -> Checkpoint | None:
+    return team.leaders(checkpoints.latest() if team.leads else None)

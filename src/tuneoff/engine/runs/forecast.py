@@ -1,0 +1,111 @@
+"""A few real steps and generations of a candidate, from which its whole study's costs follow."""
+
+import math
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tuneoff.engine import evaluate
+from tuneoff.engine.examples import Ids, step_order
+from tuneoff.engine.paths import Request
+from tuneoff.engine.runs.course import Course, apply_method, start_training
+from tuneoff.engine.runs.final import save_weights
+from tuneoff.engine.runs.run import Run
+from tuneoff.engine.train import Training
+from tuneoff.files import remove, size_bytes
+from tuneoff.store import Pace
+
+_MOST_STEPS_SURVEYED = 10_000
+_TYPICAL_STEPS = 3
+_VALIDATION_EXAMPLES = 48
+_DECODED_TOKENS = 6
+
+
+def run_forecast(run: Run) -> None:
+    spec = run.spec
+    run.load()
+    run.bare_loss()
+    apply_method(run, spec.lr)
+    course = Course(run, start_training(run, spec.lr), run.folder.checkpoints("forecast"))
+    pace = {"step_seconds": _step_seconds(run, course.training)}
+
+    course.training.step = min(course.training.step, spec.steps - 1)  # So that the optimizer is saved too.
+    pace["resume_seconds"] = _timed(run, course.save)
+    pace["resume_bytes"] = size_bytes(course.checkpoints.path)
+    del course
+    with run.phase("save"), tempfile.TemporaryDirectory(dir=run.folder.path) as scratch:
+        run.findings["checkpoint_bytes"] = save_weights(run, Path(scratch) / "weights")
+    if run.team.leads:
+        remove(run.folder.checkpoints("forecast").path)
+
+    pace["loss_seconds_per_token"] = _loss_seconds_per_token(run)
+    if run.metric.generates:
+        pace |= _generation_pace(run)
+    run.findings["pace"] = Pace.model_validate(pace)
+
+
+def _step_seconds(run: Run, training: Training) -> float:
+    """The heaviest step goes first and again, to warm up and then to set the peak with the optimizer full."""
+    spec, lengths = run.spec, training.split.lengths
+    order = step_order(lengths, spec.train.batch_size, spec.seed, spec.train.bucket_factor)
+    steps = sorted(islice(order, min(spec.steps, _MOST_STEPS_SURVEYED)), key=lambda step: lengths[step].sum())
+
+    def take(step: Ids) -> None:
+        run.recorder.step(**training.take_step(step.tolist()))
+
+    take(steps[-1])
+    take(steps[-1])
+    typical = [steps[(2 * third + 1) * len(steps) // (2 * _TYPICAL_STEPS)] for third in range(_TYPICAL_STEPS)]
+    seconds = sum(_timed(run, lambda step=step: take(step)) for step in typical)  # type: ignore[misc]
+    mean_tokens = np.mean([lengths[step].sum() for step in steps])
+    return float(seconds * mean_tokens / sum(lengths[step].sum() for step in typical))
+
+
+def _loss_seconds_per_token(run: Run) -> float:
+    split = run.data.splits["validation"]
+    examples = evaluate.examples_of(split, run.trainee, _spread(len(split), _VALIDATION_EXAMPLES))
+    with run.evaluation("validate"):
+        seconds = _timed(run, lambda: evaluate.mean_loss(run.loss_path, examples, team=run.team))
+    return seconds / sum(map(len, examples))
+
+
+def _generation_pace(run: Run) -> dict[str, float]:
+    """Output lengths are forced, since a model that has hardly trained stops wherever it likes."""
+    split = run.data.splits["test"]
+    room = (run.trainee.context_length or math.inf) - _DECODED_TOKENS - 1
+    rows = _spread(len(split), run.spec.generate.batch_size)
+    prompts = [split.prompt(index)[: int(min(split.prompt_lengths[index], room))] for index in rows]
+
+    def seconds(prompts: Sequence[Ids], limit: int) -> float:
+        requests = [Request(prompt, limit) for prompt in prompts]
+        return _timed(run, lambda: list(run.generation_path.generate(requests, lambda _: False)))
+
+    with run.evaluation("test"):
+        seconds(prompts[:1], 1)
+        start, alone = seconds(prompts[:1], 1), seconds(prompts[:1], 1 + _DECODED_TOKENS)
+        prefill, together = seconds(prompts, 1), seconds(prompts, 1 + _DECODED_TOKENS)
+    pass_seconds = max(alone - start, 0) / _DECODED_TOKENS
+    return {
+        "generation_start_seconds": start,
+        "prompt_seconds": max(prefill - start, 0) / len(prompts),
+        "pass_seconds": pass_seconds,
+        "token_seconds": max((together - prefill) / _DECODED_TOKENS, pass_seconds) / len(prompts),
+    }
+
+
+def _spread(rows: int, wanted: int) -> list[int]:
+    return np.linspace(0, rows - 1, min(rows, wanted), dtype=int).tolist()  # type: ignore[no-any-return]
+
+
+def _timed(run: Run, work: Callable[[], object]) -> float:
+    synchronize = torch.get_device_module(run.device).synchronize
+    synchronize()
+    started = time.perf_counter()
+    work()
+    synchronize()
+    return time.perf_counter() - started

@@ -1,0 +1,83 @@
+"""Successive halving: which rate trains how far, and which one wins. It knows nothing of models."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from tuneoff.store import Search, Trial
+
+# Five rates become three and then two, for 48% of the steps that training all five would take.
+_RUNG_SHARES = (0.2, 0.4, 0.8)
+
+
+class Trials(Protocol):
+    def measure(self, lr: float, step: int) -> Trial:
+        """Train at this rate up to this step, and validate."""
+
+    def keep(self, rates: Collection[float]) -> None:
+        """Only these rates may be asked to go on."""
+
+
+def rungs(steps: int, warmup_steps: int) -> list[int]:
+    """The steps after which rates are compared. Until warm-up is over, no rate has shown what it does."""
+    first = min(warmup_steps + 1, steps)
+    return sorted({max(math.floor(share * steps + 1e-9), first) for share in _RUNG_SHARES})
+
+
+def planned_steps(rates: int, rung_steps: Sequence[int]) -> list[int]:
+    """The length of every stretch of training in a search that does not widen."""
+    stretches = []
+    for start, end in zip([0, *rung_steps], rung_steps, strict=False):
+        stretches += [end - start] * rates
+        rates = _survivors(rates)
+    return stretches
+
+
+def halve(
+    rates: Sequence[float],
+    reserve: Sequence[float],
+    rung_steps: Sequence[int],
+    trials: Trials,
+    higher_is_better: bool,
+) -> Search:
+    """Whenever the best rate has an untried neighbour in `reserve`, that one is tried too."""
+    ladder = sorted({*rates, *reserve})
+    measured: list[Trial] = []
+    alive = sorted(rates, key=lambda rate: abs(math.log(rate / ladder[len(ladder) // 2])))
+    for step in rung_steps:
+        last = step == rung_steps[-1]
+        ranked: list[Trial] = []
+        waiting = list(alive)
+        while waiting:
+            measured.append(trials.measure(waiting.pop(0), step))
+            ranked = sorted([*ranked, measured[-1]], key=lambda trial: _badness(trial, higher_is_better))
+            if not waiting:
+                waiting = _untried_neighbours(ranked[0].lr, ladder, {trial.lr for trial in measured})
+            leading = [trial.lr for trial in ranked[: _survivors(len(alive))] if _is_finite(trial)]
+            trials.keep([*waiting, *([] if last else leading)])
+        alive = leading
+        if not alive:
+            return Search(trials=tuple(measured))
+    tried = sorted({trial.lr for trial in measured})
+    at_edge = len(tried) > 2 and alive[0] in (tried[0], tried[-1])
+    return Search(trials=tuple(measured), lr=alive[0], at_edge=at_edge)
+
+
+def _survivors(count: int) -> int:
+    """Two go to the last rung, since an early lead is no promise."""
+    return min(max(math.ceil(count / 2), 2), count)
+
+
+def _is_finite(trial: Trial) -> bool:
+    return trial.validation_loss is not None
+
+
+def _badness(trial: Trial, higher_is_better: bool) -> tuple[bool, float, float, float]:
+    """Among equals, and so among rates that all diverged, the lowest is the safest."""
+    score = trial.validation_score or 0.0
+    return not _is_finite(trial), -score if higher_is_better else score, trial.validation_loss or 0.0, trial.lr
+
+
+def _untried_neighbours(rate: float, ladder: list[float], tried: set[float]) -> list[float]:
+    place = ladder.index(rate)
+    return [other for other in ladder[max(place - 1, 0) : place + 2] if other not in tried]

@@ -1,0 +1,183 @@
+"""What every kind of run is made of: a loaded model, its paths, and measured phases."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from tuneoff.engine import evaluate, setup, sharding
+from tuneoff.engine.examples import Tokens
+from tuneoff.engine.loading import load_model, load_tokenizer
+from tuneoff.engine.paths import Chooser, make_probes
+from tuneoff.engine.retry import RetryingGeneration, RetryingLoss
+from tuneoff.engine.runs.interrupts import Interrupts
+from tuneoff.engine.team import Team
+from tuneoff.engine.train import DivergedError
+from tuneoff.files import digest
+from tuneoff.spec import RunSpec, SplitName
+from tuneoff.store import Prediction, Progress, RunFolder, StudyFolder
+from tuneoff.tasks import Tokenized, get_metric
+from tuneoff.telemetry import Recorder
+from tuneoff.toolkit import device_name, free_memory
+
+_PROGRESS_INTERVAL_SECONDS = 0.5
+_PROBE_EXAMPLES = 8
+
+
+class Run:
+    """`findings` fills with fields of the result, so a failure keeps those before it."""
+
+    def __init__(
+        self, spec: RunSpec, folder: RunFolder, recorder: Recorder, team: Team, device: torch.device
+    ) -> None:
+        self.spec = spec
+        self.folder = folder
+        self.recorder = recorder
+        self.team = team
+        self.device = device
+        self.study = StudyFolder.around(folder)
+        self.interrupts = Interrupts()
+        self.findings: dict[str, Any] = {"backend": {}, "fallbacks": {}, "retries": []}
+        self.predictions: dict[SplitName, list[Prediction]] = {}
+        self._reported_at = -math.inf
+
+    def load(self) -> None:
+        spec = self.spec
+        with self.phase("load"):
+            self.data = Tokenized.load(self.study.data(spec.data.folder))
+            self.metric = get_metric(spec.metric.name)
+            self.tokenizer = load_tokenizer(spec.model)
+            self.trainee = setup.as_trainee(load_model(spec.model, self.device).requires_grad_(False), spec.train)
+
+    @property
+    def validates_by_metric(self) -> bool:
+        wanted = self.spec.train.validate_by == "metric" or self.trainee.quirks.rows_interact
+        return wanted and self.metric.generates
+
+    def validate(self, sample: Sequence[int] | None = None) -> dict[str, float]:
+        """The loss on the validation split or a sample of it, and the score where that is asked for."""
+        found = {}
+        if self.validates_by_metric:
+            found["validation_score"] = self.examine("validation", "validate")
+        path, split = self.loss_path, self.data.splits["validation"]
+        with self.evaluation("validate"):
+            examples = evaluate.examples_of(split, self.trainee, sample)
+            found["validation_loss"] = evaluate.mean_loss(path, examples, self.advance("validate"), self.team)
+            free_memory()  # Or what validation left cached would count as training's peak.
+        self.recorder.log(**found)
+        if not math.isfinite(found["validation_loss"]):
+            raise DivergedError("The validation loss was no longer finite. Try a lower rate.")
+        return found
+
+    def examine(self, name: SplitName, phase: str) -> float:
+        """Score every example of a split, and return the mean."""
+        split, advance = self.data.splits[name], self.advance(phase)
+        if self.metric.generates:
+            path = self.generation_path
+            with self.evaluation(phase):
+                self.predictions[name] = self.examiner.predict(path, name, split, advance)
+        else:
+            loss_path = self.loss_path
+            with self.evaluation(phase):
+                self.predictions[name] = evaluate.predict_by_loss(
+                    loss_path, self.trainee, split, advance, self.team
+                )
+        return fmean(row.score for row in self.predictions[name])
+
+    @property
+    def examiner(self) -> evaluate.Examiner:
+        return evaluate.Examiner(
+            self.tokenizer,
+            self.data.stop_token_ids,
+            self.spec.generate,
+            self.metric,
+            self.trainee.context_length,
+            self.team,
+        )
+
+    def bare_loss(self) -> float | None:
+        """The untrained model's loss on the general text. Runs that would get the same figure share it."""
+        spec = self.spec
+        if spec.general_text is None:
+            return None
+        numerics = [spec.model.model_dump(exclude={"name"}), spec.train.amp, spec.backend, device_name(self.device)]
+        key = digest([spec.model_digest, spec.general_text, numerics])[:16]
+        loss = self.team.leaders(self.study.read_bare_loss(key))
+        if loss is None:
+            with self.phase("check"):
+                path = self._chooser.for_loss(self.trainee).path
+            loss = self.general_loss(RetryingLoss(path, self.trainee.model, self._note_retry))
+            if self.team.leads:
+                self.study.write_bare_loss(key, loss)
+        return loss
+
+    def general_loss(self, path: RetryingLoss) -> float:
+        assert self.spec.general_text is not None
+        passages = self.study.read_general_text(self.spec.general_text)
+        with self.evaluation("forgetting"):
+            examples = [Tokens.all_trained(passage).tail(self.trainee.context_length) for passage in passages]
+            return evaluate.mean_loss(path, examples, self.advance("forgetting"), self.team)
+
+    @cached_property
+    def loss_path(self) -> RetryingLoss:
+        with self.phase("check"):
+            choice = self._chooser.for_loss(self.trainee)
+        self._note_choice("train", choice.name, choice.fallback)
+        return RetryingLoss(choice.path, self.trainee.model, self._note_retry)
+
+    @cached_property
+    def generation_path(self) -> RetryingGeneration:
+        with self.evaluation("check"):
+            choice = self._chooser.for_generation(self.trainee, self.spec.generate, self.data.stop_token_ids)
+        self._note_choice("generate", choice.name, choice.fallback)
+        return RetryingGeneration(choice.path, self._note_retry)
+
+    @cached_property
+    def _chooser(self) -> Chooser:
+        split = self.data.splits["train"]
+        text = np.concatenate([split.tokens(index) for index in range(min(len(split), _PROBE_EXAMPLES))])
+        longest = max(int(split.lengths.max()) for split in self.data.splits.values())
+        probes = make_probes(self.trainee, text, longest + (self.spec.generate.max_new_tokens or 0))
+        return Chooser(self.spec.backend, probes, self.spec.train.micro_batch_tokens)
+
+    def _note_choice(self, job: str, path_name: str, fallback: str | None) -> None:
+        self.findings["backend"][job] = path_name
+        if fallback:
+            self.findings["fallbacks"][job] = fallback
+
+    def _note_retry(self, sentence: str) -> None:
+        print(sentence)
+        if sentence not in self.findings["retries"]:
+            self.findings["retries"].append(sentence)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        with self.recorder.phase(name):
+            self.report(Progress(phase=name))
+            yield
+
+    @contextmanager
+    def evaluation(self, phase: str) -> Iterator[None]:
+        with self.phase(phase), sharding.gathered(self.trainee), evaluate.evaluating(self.trainee, self.spec.seed):
+            yield
+
+    def advance(self, phase: str) -> evaluate.Advance:
+        def advance(done: int, total: int) -> None:
+            self.report(Progress(phase=phase, done=done, total=total))
+            # A team stops between steps, where all its processes can agree to.
+            if self.interrupts.asked and self.team.size == 1:
+                raise KeyboardInterrupt
+
+        return advance
+
+    def report(self, progress: Progress) -> None:
+        overdue = time.monotonic() - self._reported_at > _PROGRESS_INTERVAL_SECONDS
+        if self.team.leads and (overdue or progress.done == progress.total):
+            self._reported_at = time.monotonic()
+            self.folder.write_progress(progress)

@@ -1,0 +1,97 @@
+"""A candidate's search for its rate. One model serves every trial, and none sees the test split."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from tuneoff.engine.optimizers import warmup_steps
+from tuneoff.engine.runs import halving
+from tuneoff.engine.runs.course import Course, apply_method, latest_checkpoint, start_training
+from tuneoff.engine.runs.run import Run
+from tuneoff.engine.train import DivergedError
+from tuneoff.files import remove
+from tuneoff.spec import RunSpec
+from tuneoff.store import Progress, Search, Trial
+
+_LEAST_SAMPLE = 64
+
+
+def rungs_of(spec: RunSpec) -> list[int]:
+    return halving.rungs(spec.steps, warmup_steps(spec.train, spec.steps))
+
+
+def sample_size(spec: RunSpec) -> int:
+    """How many validation examples judge a trial. All of them could cost more than its training."""
+    return max(spec.steps * spec.train.batch_size // 4, _LEAST_SAMPLE)
+
+
+def run_search(run: Run) -> None:
+    spec = run.spec
+    run.load()
+    apply_method(run, spec.rates[0])
+    trials = _Trials(run)
+    search = halving.halve(spec.rates, spec.reserve_rates, rungs_of(spec), trials, spec.metric.higher_is_better)
+    run.findings |= {"search": search, "steps": trials.steps_taken}
+    if search.lr is None:
+        lowest = min(trial.lr for trial in search.trials)
+        raise DivergedError(f"Every rate that was kept diverged. The lowest tried was {lowest:g}.")
+
+
+class _Trials:
+    """Measurements are stored as they are made, so an interrupted search replays to the same decisions."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._stored = list(run.team.leaders(run.folder.read_search()).trials)
+        self._reached: dict[float, int] = {}
+        self._planned = sum(halving.planned_steps(len(run.spec.rates), rungs_of(run.spec)))
+        rows = len(run.data.splits["validation"])
+        self._sample = sorted(np.random.default_rng(0).permutation(rows)[: sample_size(run.spec)].tolist())
+        self._start = run.folder.checkpoints("start")
+        self._lr: float | None = None
+        self._course = Course(run, start_training(run, run.spec.rates[0]), self._start)
+        self._course.save()
+
+    @property
+    def steps_taken(self) -> int:
+        return sum(self._reached.values())
+
+    def measure(self, lr: float, step: int) -> Trial:
+        trial = next((trial for trial in self._stored if (trial.lr, trial.step) == (lr, step)), None)
+        if trial is None:
+            trial = self._measure(lr, step)
+            self._stored.append(trial)
+            if self.run.team.leads:
+                self.run.folder.write_search(Search(trials=tuple(self._stored)))
+        self._reached[lr] = step
+        return trial
+
+    def _measure(self, lr: float, step: int) -> Trial:
+        if lr != self._lr:
+            self._switch_to(lr)
+        others = self.steps_taken - self._reached.get(lr, 0)
+        total = max(self._planned, others + step)
+        try:
+            with self._course.saving_when_interrupted():
+                self._course.train(step, lambda done: Progress(phase="search", done=others + done, total=total))
+                return Trial(lr=lr, step=step, **self.run.validate(self._sample))
+        except DivergedError:
+            return Trial(lr=lr, step=step)
+
+    def _switch_to(self, lr: float) -> None:
+        run, checkpoints = self.run, self.run.folder.checkpoints(f"lr-{lr}")
+        for weight in self._course.training.weights.values():
+            weight.requires_grad_()  # A method may have frozen some on its way.
+        del self._course
+        self._lr, self._course = lr, Course(run, start_training(run, lr), checkpoints)
+        if latest := latest_checkpoint(checkpoints, run.team):
+            self._course.restore(checkpoints, latest.step)
+        else:
+            self._course.restore(self._start, 0)
+
+    def keep(self, rates: Collection[float]) -> None:
+        if self._lr in rates:
+            self._course.save()
+        for lr in self._reached:
+            if lr not in rates and self.run.team.leads:
+                remove(self.run.folder.checkpoints(f"lr-{lr}").path)

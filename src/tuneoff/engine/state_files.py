@@ -1,0 +1,101 @@
+"""A training's state as the files of a checkpoint. Reading them runs no code."""
+
+import pickle
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed import tensor as distributed_tensor
+from torch.distributed.tensor import DTensor, Shard
+from torch.utils._pytree import tree_map, tree_map_only
+
+from tuneoff.engine.sharding import mesh_of
+from tuneoff.engine.team import Team
+
+_STATE = "state.pt"
+# In the state file, a sharded tensor's place is taken by {_SHARDED: its key, "shape": ..., "dtype": ...}.
+_SHARDED = "sharded_key"
+
+
+def write_state(state: dict[str, Any], folder: Path, team: Team) -> None:
+    """Each process writes its own shards, and the leader everything else."""
+    shards: dict[str, DTensor] = {}
+
+    def set_aside(tensor: DTensor) -> dict[str, Any]:
+        key = str(len(shards))
+        shards[key] = tensor
+        return {_SHARDED: key, "shape": tensor.shape, "dtype": tensor.dtype}
+
+    rest = tree_map_only(DTensor, set_aside, state)
+    if team.leads:
+        with (folder / _STATE).open("wb") as file:
+            torch.save(rest, file)
+    if shards:
+        try:
+            dcp.save(shards, storage_writer=dcp.FileSystemWriter(folder))
+        except dcp.CheckpointException as error:  # It is no Exception, and hides the one that caused it.
+            raise next(iter(error.failures.values()))[0] from None
+
+
+def read_state(folder: Path, team: Team, device: torch.device) -> dict[str, Any]:
+    """The team need not have the size of the one that wrote it."""
+    rest = torch.load(
+        folder / _STATE,
+        map_location=lambda storage, location: storage if location == "cpu" else storage.to(device=device),
+        weights_only=True,
+    )
+    if not (folder / ".metadata").exists():
+        return dict(rest)
+    shards: dict[str, torch.Tensor] = {}
+    mesh = mesh_of(device, team.size) if team.size > 1 else None
+
+    def make_room(value: Any) -> Any:
+        if not _stands_for_shards(value):
+            return value
+        shape, dtype = value["shape"], value["dtype"]
+        shards[value[_SHARDED]] = (
+            distributed_tensor.empty(shape, dtype=dtype, device_mesh=mesh, placements=[Shard(0)])
+            if mesh
+            else torch.empty(shape, dtype=dtype, device=device)
+        )
+        return shards[value[_SHARDED]]
+
+    state = tree_map(make_room, rest, is_leaf=_stands_for_shards)
+    dcp.load(shards, storage_reader=_ShardReader(folder), no_dist=mesh is None)
+    return dict(state)
+
+
+def _stands_for_shards(value: Any) -> bool:
+    return isinstance(value, dict) and _SHARDED in value
+
+
+class _ShardReader(dcp.FileSystemReader):
+    """torch's own reader would unpickle whatever the index of the shards holds."""
+
+    def read_metadata(self, *_: Any, **__: Any) -> dcp.Metadata:
+        with (Path(self.path) / ".metadata").open("rb") as file:
+            return _read_index(file)
+
+
+def _read_index(file: IO[bytes]) -> dcp.Metadata:
+    known = {
+        (kind.__module__, kind.__name__): kind
+        for kind in (
+            *(value for value in vars(dcp.metadata).values() if isinstance(value, type)),
+            dcp.filesystem._StorageInfo,
+            torch.Size,
+            torch.serialization._get_layout,
+            type(Path()),
+        )
+    }
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
+                return vars(torch)[name]
+            if (module, name) not in known:
+                raise pickle.UnpicklingError(f"A checkpoint's index has no use for {module}.{name}.")
+            return known[module, name]
+
+    return Unpickler(file).load()  # type: ignore[no-any-return]

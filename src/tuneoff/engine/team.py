@@ -1,0 +1,122 @@
+"""The processes that carry out one run together. Alone, every method here is free."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from tuneoff.engine.examples import Tokens
+from tuneoff.engine.paths.interface import within_budget
+from tuneoff.errors import InputError
+from tuneoff.toolkit import best_device
+
+T = TypeVar("T")
+
+_BUCKET_BYTES = 64 << 20
+# One process may generate long after the others are done. The study notices a real hang.
+_TIMEOUT = timedelta(days=1)
+_BACKENDS = {"cpu": "gloo", "cuda": "cpu:gloo,cuda:nccl", "xpu": "cpu:gloo,xpu:xccl"}
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every process must call the same methods in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader writes to the run's folder."""
+        return self.rank == 0
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.rank :: self.size]
+
+    def collect(self, own: Sequence[T]) -> list[T]:
+        """From one result for each item of this process's `share`, the results of all items in order."""
+        shares = self._gather(own)
+        return [shares[index % self.size][index // self.size] for index in range(sum(map(len, shares)))]
+
+    def leaders(self, value: T) -> T:
+        """The leader's value, once every process has come this far."""
+        return self._gather(value)[0]
+
+    def wait(self) -> None:
+        self.any([False])
+
+    def any(self, flags: Sequence[bool]) -> list[bool]:
+        """Which flags are up in any process. They travel by the CPU, so no device is waited for."""
+        if self.size == 1:
+            return list(flags)
+        counts = torch.tensor(flags, dtype=torch.int32)
+        dist.all_reduce(counts)
+        return [count > 0 for count in counts.tolist()]
+
+    def deal(self, examples: Sequence[Tokens], passes: int) -> list[list[Tokens]]:
+        """This process's part of a step, in so many passes. All get about equally many tokens."""
+        if self.size * passes == 1:
+            return [list(examples)]
+        parts: list[list[Tokens]] = [[] for _ in range(self.size * passes)]
+        for example in sorted(examples, key=len, reverse=True):
+            min(parts, key=lambda part: sum(map(len, part))).append(example)
+        return list(self.share(parts))
+
+    def average_gradients(self, weights: Sequence[Tensor]) -> None:
+        """Once a step, after all its passes: the fast path runs backward many times, which DDP's hooks forbid."""
+        if self.size == 1:
+            return
+        gradients: dict[torch.dtype, list[Tensor]] = {}
+        used = self.any([weight.grad is not None for weight in weights])
+        for weight in (weight for weight, anywhere in zip(weights, used, strict=True) if anywhere):
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            gradients.setdefault(weight.grad.dtype, []).append(weight.grad)
+        for bucket in (bucket for alike in gradients.values() for bucket in _buckets(alike)):
+            flat = torch.cat([gradient.reshape(-1) for gradient in bucket]).div_(self.size)
+            dist.all_reduce(flat)
+            for gradient, mean in zip(bucket, flat.split([each.numel() for each in bucket]), strict=True):
+                gradient.copy_(mean.view(gradient.shape))
+
+    def _gather(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+
+ALONE = Team()
+
+
+def join() -> tuple[Team, torch.device]:
+    """The team that torchrun started this process in, if it did, and this process's device."""
+    device = best_device()
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return ALONE, device
+    if device.type not in _BACKENDS:
+        raise InputError(f"train.processes: {device.type} has one device. Use one process.")
+    if device.type != "cpu":
+        device = torch.device(device.type, int(os.environ["LOCAL_RANK"]))
+        torch.accelerator.set_device_index(device)
+    dist.init_process_group(_BACKENDS[device.type], timeout=_TIMEOUT)
+    return Team(dist.get_rank(), dist.get_world_size()), device
+
+
+def leave(team: Team) -> None:
+    if team.size > 1:
+        team.wait()
+        dist.destroy_process_group()
+
+
+def _buckets(tensors: list[Tensor]) -> Iterable[list[Tensor]]:
+    def fits(run: list[int]) -> bool:
+        return ends[run[-1] + 1] - ends[run[0]] <= _BUCKET_BYTES
+
+    ends = list(accumulate((tensor.nbytes for tensor in tensors), initial=0))
+    return ([tensors[index] for index in run] for run in within_budget(range(len(tensors)), fits))

@@ -1,0 +1,77 @@
+"""The checkpoints of one training. Each commits by a rename, and lists the digests of its files."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from tuneoff.files import file_digest, remove
+from tuneoff.store.records import Phase, Record
+from tuneoff.store.versioned import DamagedError, read_record, write_record
+
+# The one before the latest stays, in case the latest turns out damaged.
+_KEPT = 2
+
+
+class Checkpoint(Record):
+    """A run's counters after `step` steps. The tensors lie beside it."""
+
+    step: int
+    telemetry: dict[str, JsonValue] = {}
+    phases: dict[str, Phase] = {}
+    total_seconds: float = 0
+    retries: tuple[str, ...] = ()
+
+
+class _Digests(Record):
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    path: Path
+
+    def at(self, step: int) -> Path:
+        return self.path / f"step-{step:010d}"
+
+    @property
+    def scratch(self) -> Path:
+        """Where every process of a run writes its part of the next checkpoint."""
+        return self.path / ".next.partial"
+
+    def begin(self) -> None:
+        remove(self.scratch)
+        self.scratch.mkdir(parents=True)
+
+    def commit(self, checkpoint: Checkpoint) -> None:
+        write_record(self.scratch / "checkpoint.json", checkpoint)
+        for file in self.scratch.iterdir():
+            with file.open("r+b") as opened:
+                os.fsync(opened.fileno())
+        write_record(self.scratch / "digests.json", _digests(self.scratch))
+        remove(self.at(checkpoint.step))
+        self.scratch.rename(self.at(checkpoint.step))
+        for old in self._newest_first()[_KEPT:]:
+            remove(old)
+
+    def latest(self) -> Checkpoint | None:
+        """The newest whole checkpoint. Damaged ones are deleted, so that they push no whole one out."""
+        for folder in self._newest_first():
+            try:
+                if read_record(folder / "digests.json", _Digests) == _digests(folder):
+                    return read_record(folder / "checkpoint.json", Checkpoint)
+            except (DamagedError, OSError):
+                pass
+            print(f"The checkpoint {folder} is damaged, so an earlier one is used.")
+            remove(folder)
+        return None
+
+    def _newest_first(self) -> list[Path]:
+        return sorted(self.path.glob("step-*"), reverse=True)
+
+
+def _digests(folder: Path) -> _Digests:
+    return _Digests(
+        files={file.name: file_digest(file) for file in folder.iterdir() if file.name != "digests.json"}
+    )
