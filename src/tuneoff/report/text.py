@@ -1,6 +1,7 @@
 """Names and figures as people read them."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters, and those that reorder what follows them.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -27,3 +28,17 @@ def format_duration(seconds: float) -> str:
     if seconds < 99.5:
         return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def clipped(text: str, most: int) -> str:
+    """Both ends of a long text, since an answer or a question usually comes last."""
+    if len(text) <= most:
+        return text
+    head = most // 3
+    return f"{text[:head]} [… {len(text) - most:,} characters …] {text[head - most :]}"
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

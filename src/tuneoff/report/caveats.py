@@ -1,0 +1,50 @@
+"""What to bear in mind about a comparison, worded once for every format."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from tuneoff.compare import Comparison
+from tuneoff.report.table import ranked
+from tuneoff.report.text import listed
+
+_NOTABLE_SHARE = 0.05
+_JOBS = {"train": "trained", "generate": "generated"}
+
+
+@dataclass(frozen=True)
+class Caveat:
+    kind: Literal["unfinished", "limit", "fallback", "outputs", "note"]
+    text: str
+
+
+def caveats_of(comparison: Comparison) -> Iterator[Caveat]:
+    """The gravest first. Candidates that share one are named together."""
+    rows = ranked(comparison)
+    for names, cause in _shared((row.name, " ".join(row.cause.split())) for row in rows if row.cause):
+        yield Caveat("unfinished", f"{names}: {cause}")
+    for names, reason in _shared((row.name, ", ".join(row.over_limits)) for row in rows if row.over_limits):
+        yield Caveat("limit", f"{names} cannot be the pick: {reason}.")
+    fallbacks = ((row.name, text) for row in rows for text in _fallbacks(row.fallbacks))
+    for names, text in _shared(fallbacks):
+        yield Caveat("fallback", f"{names} {text}")
+    for row in rows:
+        shares = {"held no answer": row.unparsed, "were cut off by the length limit": row.cut_off}
+        for fate, share in shares.items():
+            if share and share >= _NOTABLE_SHARE and row is not comparison.baseline:
+                yield Caveat("outputs", f"{row.name}: {share:.0%} of the outputs {fate}.")
+    for warning in comparison.warnings:
+        yield Caveat("note", " ".join(warning.splitlines()))
+
+
+def _fallbacks(reasons: dict[str, str]) -> Iterator[str]:
+    for reason in dict.fromkeys(reasons.values()):
+        jobs = " and ".join(_JOBS.get(job, job) for job, why in reasons.items() if why == reason)
+        yield f"{jobs} on the slower reference path: {reason}."
+
+
+def _shared(remarks: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    names: dict[str, list[str]] = {}
+    for name, remark in remarks:
+        names.setdefault(remark, []).append(name)
+    return [(listed(sharing, most=len(sharing)), remark) for remark, sharing in names.items()]

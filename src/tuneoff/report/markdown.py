@@ -1,0 +1,131 @@
+"""The report as Markdown, for a pull request or a wiki: everything but the charts."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from tuneoff.report.answers import FATES
+from tuneoff.report.bars import Bars, fate_bars, time_bars
+from tuneoff.report.document import Document
+from tuneoff.report.duels import Attempt, Duels
+from tuneoff.report.table import NOT_MEASURED, Row, Table, fronts
+from tuneoff.report.text import one_line, printable
+
+_MOST_EXAMPLES = 3
+_MOST_RIVALS = 10
+_MARKUP = re.compile(
+    r"[\\`*\[\]|~$#@]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # Inside a word an underscore means nothing.
+    r"|:(?=\S)|(?<=www)\.",  # Bare links and emoji.
+    re.IGNORECASE,
+)
+_LIST_MARKER = re.compile(r"^(\d*)([-+]|[.)](?=\s|$))")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def render_markdown(document: Document) -> str:
+    return "\n\n".join(_blocks(document)) + "\n"
+
+
+def _blocks(document: Document) -> Iterator[str]:
+    comparison = document.comparison
+    yield f"# {_text(document.title)}"
+    yield _text(document.headline)
+    yield from map(_ranking, document.tables)
+    if comparison and document.scoring:
+        yield _text(document.scoring)
+        if lines := fronts(comparison):
+            yield _bullets(lines)
+    if document.caveats:
+        yield "## Bear in mind"
+        yield _bullets(caveat.text for caveat in document.caveats)
+    if document.duels:
+        yield from _duels(document.duels)
+    if comparison and (fates := fate_bars(document.answers, higher_is_better=comparison.higher_is_better)):
+        yield from ("## What became of the answers", _bars(fates))
+    if times := time_bars(document.subjects):
+        yield from ("## Where the time went", _bars(times))
+    yield "## Provenance"
+    if document.facts:
+        yield _bullets(f"{label}: {value}" for label, value in document.facts.items())
+    yield _code("\n".join([*(recipe.command for recipe in document.recipes), document.command]), "sh")
+    for recipe in document.recipes:
+        yield from ("The study, with its defaults filled in:", _code(recipe.study, "yaml"))
+
+
+def _ranking(table: Table) -> str:
+    scored = [table.metric, "95% interval"] if table.metric else []
+    rows = [
+        [
+            row.name + (f" ({', '.join(row.tags)})" if row.tags else ""),
+            *(_score_cells(row) if scored else ()),
+            *(measure.text(row.values[measure.key]) for measure in table.measures),
+        ]
+        for row in table.rows
+    ]
+    titles = ["Candidate" if scored else "Log", *scored, *(measure.title for measure in table.measures)]
+    return _table(titles, rows)
+
+
+def _score_cells(row: Row) -> tuple[str, str]:
+    if not row.score:
+        return NOT_MEASURED, NOT_MEASURED
+    return f"{row.score.mean:.3f}", f"{row.score.low:.3f} to {row.score.high:.3f}"
+
+
+def _duels(duels: Duels) -> Iterator[str]:
+    first, second = duels.names[:2]
+    yield f"## {_text(first)}, item by item"
+    yield f"Out of {duels.item_count:,} test items. One is gained where the mean over seeds is better."
+    rows = []
+    for rival, name in enumerate(duels.names[1 : _MOST_RIVALS + 1], 1):
+        gap = duels.differences[0, rival]
+        difference = f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
+        rows.append([name, _count(duels.gained[0][rival]), _count(duels.gained[rival][0]), difference])
+    yield _table(["Against", "Gained", "Lost", "Difference (95% interval)"], rows)
+
+    examples = []
+    for change, winner, loser in (("gained", 0, 1), ("lost", 1, 0)):
+        for item in [item for item in duels.items if item.gains[winner] > item.gains[loser]][:_MOST_EXAMPLES]:
+            replies = [_reply(item.attempts[who], won=who == winner) for who in (0, 1)]
+            examples.append([f"{item.id} ({change})", item.prompt or "", item.reference, *replies])
+    if examples:
+        yield _table(["Item", "Prompt", "Reference", first, second], examples, align="---")
+
+
+def _count(by_fate: Sequence[int]) -> str:
+    parts = [f"{count:,} {fate}" for fate, count in zip(FATES, by_fate, strict=True) if count]
+    told_apart = parts and not by_fate[FATES.index("scored")]
+    return f"{sum(by_fate):,}" + (f" ({', '.join(parts)})" if told_apart else "")
+
+
+def _reply(attempt: Attempt, *, won: bool) -> str:
+    reply = attempt.best if won else attempt.worst
+    return f"{attempt.mean:.3f}" if reply.output is None else f"{reply.output} ({reply.fate})"
+
+
+def _bars(bars: Bars) -> str:
+    rows = []
+    for bar in bars.bars:
+        texts = {segment.label: segment.text for segment in bar.segments}
+        rows.append([bar.name, *(texts.get(label, NOT_MEASURED) for label in bars.legend)])
+    return _table(["", *bars.legend], rows)
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]], align: str = "---:") -> str:
+    head, *body = ([_text(cell, starts_line=False) for cell in row] for row in (titles, *rows))
+    lines = [head, ["---", *[align] * (len(titles) - 1)], *body]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {_text(line)}" for line in lines)
+
+
+def _code(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+
+
+def _text(text: str, *, starts_line: bool = True) -> str:
+    escaped = _MARKUP.sub(r"\\\g<0>", one_line(text).strip()).translate(_ENTITIES)
+    return _LIST_MARKER.sub(r"\1\\\2", escaped) if starts_line else escaped

@@ -1,0 +1,38 @@
+"""The prompts of test items, as the model saw them. A study stores only their tokens."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuneoff.spec import ModelSettings
+from tuneoff.store import RunFolder, StudyFolder
+
+_TOKENIZER = "tokenizer.json"
+
+
+def read_prompts(folder: RunFolder, items: Sequence[int]) -> dict[int, str]:
+    """Empty unless the study's data and the model's tokenizer are on this machine. Nothing is fetched."""
+    try:
+        spec = folder.read_spec()
+        data = StudyFolder.around(folder).data(spec.data.folder)
+        if not (items and data.is_dir() and (file := _tokenizer_file(spec.model))):
+            return {}
+        # Not transformers, which would load torch and may run a model's own code.
+        from tokenizers import Tokenizer
+
+        from tuneoff.tasks import Tokenized
+
+        tokenizer, split = Tokenizer.from_file(file), Tokenized.load(data).splits["test"]
+        return {
+            item: tokenizer.decode(split.prompt(item).tolist(), skip_special_tokens=False) for item in items
+        }
+    except Exception:  # tokenizers raises nothing narrower, and a report is still of use without prompts.
+        return {}
+
+
+def _tokenizer_file(model: ModelSettings) -> str | None:
+    if Path(model.name).is_dir():
+        return str(Path(model.name) / _TOKENIZER)
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(model.name, _TOKENIZER, revision=model.revision)
+    return cached if isinstance(cached, str) else None
