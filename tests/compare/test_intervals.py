@@ -6,7 +6,8 @@ from scipy import stats
 
 from tuneoff import InputError
 from tuneoff.compare import paired_difference, score_interval, smallest_visible_difference
-from tuneoff.compare.intervals import proportion_interval, unpaired_difference
+from tuneoff.compare.gaps import gaps
+from tuneoff.compare.intervals import Reach, Sample
 
 
 def bounds(interval):
@@ -37,7 +38,7 @@ def test_one_seed_of_graded_scores_gets_the_paired_t_interval():
 
 def test_the_unpaired_difference_matches_newcombes_worked_example():
     # 56/70 - 48/80, by the hybrid score method (Newcombe 1998).
-    difference = unpaired_difference(proportion_interval(56 / 70, 70), proportion_interval(48 / 80, 80))
+    difference = gaps([Sample(np.array([56 / 70]), 70)], [Sample(np.array([48 / 80]), 80)]).at(0, 0)
     assert (difference.low, difference.high) == pytest.approx((0.0524, 0.3339), abs=1e-4)
 
 
@@ -52,30 +53,66 @@ def test_agreeing_on_a_few_items_does_not_show_equality():
     assert paired_difference([[1, 0, 1]] * 2, [[1, 0, 1]] * 2).high > 0.3
 
 
-def simulated_calls(seeds, seed_noise, gap):
-    """The shares of 400 studies whose interval lies wholly above and wholly below zero."""
-    rng = np.random.default_rng(seeds)
-    above = below = 0
-    for _ in range(400):
-        difficulty = rng.normal(0, 1.5, 300)
-        a, b = (
-            difficulty + shift + rng.normal(0, seed_noise, (seeds, 1)) + rng.logistic(size=(seeds, 300)) > 0
-            for shift in (gap, 0)
-        )
-        difference = paired_difference(a, b)
-        above += difference.low > 0
-        below += difference.high < 0
-    return above / 400, below / 400
+def test_agreeing_on_a_few_graded_items_does_not_either():
+    assert paired_difference([[1, 0.5, 1, 0.8]] * 2, [[1, 0.5, 1, 0.8]] * 2).high > 0.3
 
 
-@pytest.mark.parametrize("seed_noise", [0, 0.5])
-@pytest.mark.parametrize("seeds", [2, 3, 5])
-def test_equal_methods_are_told_apart_about_one_time_in_twenty_at_most(seeds, seed_noise):
-    assert sum(simulated_calls(seeds, seed_noise, gap=0)) <= stats.binom.ppf(0.99, 400, 0.05) / 400
+def test_a_graded_share_near_its_ceiling_keeps_a_width_and_stays_below_one():
+    interval = score_interval([[1.0] * 49 + [0.9]])
+    assert interval.low < 0.96
+    assert interval.high == 1
 
 
-def test_a_large_true_gap_is_nearly_always_found():
-    assert simulated_calls(seeds=3, seed_noise=0.05, gap=1.5)[0] > 0.9
+@pytest.mark.parametrize("items", [50, 100, 200, 500])
+def test_rare_one_sided_disagreements_are_covered(items):
+    # With a true gap of p, the number of items that only `a` gets right is binomial.
+    for wins in range(12):
+        high = paired_difference([[1] * wins + [0] * (items - wins)], [[0] * items]).high
+        assert stats.binom.cdf(wins, items, high) < 0.05
+
+
+def test_paired_seeds_and_items_add_in_quadrature():
+    a, b = np.random.default_rng(3).random((2, 4, 30))
+    half = math.hypot(half_width((a - b).mean(axis=0)), half_width((a - b).mean(axis=1)))
+    assert ((a - b).mean() - half, (a - b).mean() + half) == bounds(paired_difference(a, b))
+
+
+def test_seeds_are_paired_by_their_values_not_their_places():
+    a, b = np.random.default_rng(4).random((2, 3, 30))
+    shuffled = gaps([Sample.of(a, [5, 6, 7])], [Sample.of(b[[2, 0, 1]], [7, 5, 6])]).at(0, 0)
+    assert (shuffled.low, shuffled.high) == bounds(paired_difference(a, b))
+
+
+def test_other_seeds_are_not_paired():
+    a, b = np.random.default_rng(5).random((2, 3, 30))
+    half = math.hypot(*map(half_width, [(a - b).mean(axis=0), a.mean(axis=1), b.mean(axis=1)]))
+    difference = gaps([Sample.of(a, [0, 1, 2])], [Sample.of(b, [3, 4, 5])]).at(0, 0)
+    assert ((a - b).mean() - half, (a - b).mean() + half) == bounds(difference)
+
+
+def test_a_table_of_gaps_holds_what_each_pair_gives_alone():
+    rng = np.random.default_rng(6)
+    samples = [Sample.of(rng.integers(0, 2, (seeds, 40))) for seeds in (3, 1, 3, 2)]
+    samples += [Sample.of(rng.random((3, 40))), Sample(np.array([0.4, 0.5]), 40)]
+    table = gaps(samples[1:], samples)
+    for row, column in np.ndindex(table.mean.shape):
+        alone = gaps([samples[1 + row]], [samples[column]]).at(0, 0)
+        assert (alone.low, alone.high) == pytest.approx((table.low[row, column], table.high[row, column]))
+
+
+@pytest.mark.parametrize(("seeds", "items"), [(40, 300), (10, 3000), (40, 3000)])
+def test_a_projected_interval_is_as_wide_as_the_larger_study_gives(seeds, items):
+    rng = np.random.default_rng(7)
+    projected, real = [], []
+    for _ in range(12):
+        a, b = (rng.normal(0, 0.3, (1, items)) + rng.normal(0, 0.1, (seeds, 1)) for _ in range(2))
+        a += rng.normal(size=a.shape)
+        reach = Reach(more_seeds=seeds - 10, more_items=items - 300)
+        small = gaps([Sample.of(a[:10, :300])], [Sample.of(b[:10, :300])], reach).at(0, 0)
+        large = paired_difference(a, b)
+        projected.append(small.high - small.low)
+        real.append(large.high - large.low)
+    assert np.mean(projected) == pytest.approx(np.mean(real), rel=0.15)
 
 
 def test_the_smallest_visible_difference_is_where_an_interval_leaves_zero():

@@ -2,7 +2,8 @@
 
 from tuneoff.compare.api import compare_runs, write_peft_results
 from tuneoff.compare.comparison import CandidateSummary, Comparison, Contender, Preference, Verdict
-from tuneoff.compare.intervals import Interval, paired_difference, score_interval, smallest_visible_difference
+from tuneoff.compare.gaps import paired_difference
+from tuneoff.compare.intervals import Interval, score_interval, smallest_visible_difference
 from tuneoff.compare.limits import Limits
 
 __all__ = [

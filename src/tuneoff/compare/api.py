@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tuneoff.compare.comparison import COSTS, Comparison, Cost, Preference
+from tuneoff.compare.decision import Rule
 from tuneoff.compare.evidence import Entry, Evidence
 from tuneoff.compare.gather import gather
 from tuneoff.compare.limits import Limits
@@ -46,17 +47,17 @@ def compare_runs(
     scored_by = _one_metric(evidence)
     if margin is None:
         margin = min(evidence.margins, default=Study.model_fields["margin"].default)
-    judge = Judge(scored_by is None or scored_by.higher_is_better, margin, prefer)
+    rule = Rule(margin, scored_by is None or scored_by.higher_is_better)
     baseline = _one_baseline(evidence)
     return Comparison(
-        verdict=judge.verdict([entry for entry in evidence.entries if not entry.over(limits)], baseline),
+        verdict=Judge(rule, prefer, limits).verdict(evidence.entries, baseline),
         candidates=tuple(
             dataclasses.replace(entry.summary, over_limits=entry.over(limits)) for entry in evidence.entries
         ),
         baseline=baseline.summary if baseline else None,
-        pareto={cost: _front(evidence.entries, cost, judge) for cost in COSTS.values()},
+        pareto={cost: _front(evidence.entries, cost, rule.higher_is_better) for cost in COSTS.values()},
         metric=scored_by.name if scored_by else "accuracy",
-        higher_is_better=judge.higher_is_better,
+        higher_is_better=rule.higher_is_better,
         margin=margin,
         warnings=tuple(dict.fromkeys([*evidence.warnings, *_caveats(evidence.entries)])),
         sources=tuple(dict.fromkeys(str(Path(path).resolve()) for path in paths)),
@@ -115,9 +116,9 @@ def _one_baseline(evidence: Evidence) -> Entry | None:
     return next(iter(finished or evidence.baselines), None)
 
 
-def _front(entries: list[Entry], cost: Cost, judge: Judge) -> list[str]:
+def _front(entries: list[Entry], cost: Cost, higher_is_better: bool) -> list[str]:
     points = {
-        entry.name: (judge.goodness(entry), spent)
+        entry.name: (entry.score.mean if higher_is_better else -entry.score.mean, spent)
         for entry in entries
         if entry.ending.status == "done"
         and entry.score

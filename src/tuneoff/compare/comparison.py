@@ -10,6 +10,7 @@ from tuneoff.compare.intervals import Interval
 from tuneoff.compare.limits import Limits
 from tuneoff.store import Backend, Search, Status
 
+Kind = Literal["winner", "tie", "undecided"]
 Cost = Literal["peak_memory_bytes", "checkpoint_bytes", "train_seconds"]
 Preference = Literal["memory", "size", "time"]
 COSTS: dict[Preference, Cost] = {
@@ -64,13 +65,14 @@ class Contender:
 
 @dataclass(frozen=True)
 class Verdict:
-    kind: Literal["winner", "tie", "undecided"]
+    kind: Kind
     pick: str | None
+    """None only where no candidate has finished, or none fits the limits."""
     text: str
     contenders: tuple[str, ...] = ()
     """The other candidates that may be the best, best mean first."""
     cheaper: tuple[Contender, ...] = ()
-    """While undecided: the contenders that cost less than the pick, cheapest first."""
+    """What costs less than the pick, cheapest first: contenders, or a winner's rivals within the margin."""
     more_seeds: int | None = None
     """While undecided: about how many more seeds of each candidate would settle it, if seeds can."""
     more_test_items: int | None = None

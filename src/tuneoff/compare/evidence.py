@@ -7,14 +7,7 @@ from statistics import fmean, median
 import numpy as np
 
 from tuneoff.compare.comparison import CandidateSummary
-from tuneoff.compare.intervals import (
-    Interval,
-    Scores,
-    paired_difference,
-    score_interval,
-    share_interval,
-    unpaired_difference,
-)
+from tuneoff.compare.intervals import Floats, Interval, Sample
 from tuneoff.compare.limits import Limits
 from tuneoff.spec import MetricRef
 from tuneoff.store import Backend, PathName, Result, Search
@@ -29,8 +22,8 @@ class RunEvidence:
     metric: MetricRef | None = None
     test_data: str | None = None
     """Equal for runs that were tested on the same items."""
-    scores: Scores | None = None
-    """One for each test item, where they are known."""
+    scores: Floats | None = None
+    """One for each test item, in the order of their ids, where they are known."""
     unparsed: float | None = None
     cut_off: float | None = None
 
@@ -49,7 +42,7 @@ class Entry:
     def finished(self) -> list[RunEvidence]:
         return [run for run in self.runs if run.result.status == "done"]
 
-    @property
+    @cached_property
     def ending(self) -> Result:
         """A single failed seed fails the candidate: leaving it out would flatter the rest."""
         unfinished = [run.result for run in self.runs if run.result.status != "done"]
@@ -57,30 +50,22 @@ class Entry:
         return self.obstacle or (worst_first or [self.runs[0].result])[0]
 
     @cached_property
-    def scores(self) -> Scores | None:
-        known = [run.scores for run in self.finished if run.scores is not None]
-        return np.stack(known) if known else None
+    def sample(self) -> Sample | None:
+        if not self.finished or self.ending.status not in ("done", "pending", "canceled"):
+            return None
+        if known := [run for run in self.finished if run.scores is not None]:
+            return Sample.of(np.array([run.scores for run in known]), [run.seed or 0 for run in known])
+        shares = [run.result.score for run in self.finished if run.result.score is not None]
+        items = self.finished[0].result.test_items
+        return Sample(np.array(shares), items) if shares and items else None
 
     @cached_property
     def score(self) -> Interval | None:
-        if not self.finished or self.ending.status not in ("done", "pending", "canceled"):
-            return None
-        if self.scores is not None:
-            return score_interval(self.scores)
-        shares = [run.result.score for run in self.finished if run.result.score is not None]
-        items = self.finished[0].result.test_items
-        return share_interval(np.array(shares), items) if shares and items else None
+        return self.sample.interval if self.sample else None
 
     @property
     def test_data(self) -> str | None:
         return self.finished[0].test_data if self.finished else None
-
-    def minus(self, other: "Entry") -> Interval:
-        if self.scores is not None and other.scores is not None and self.test_data == other.test_data:
-            return paired_difference(self.scores, other.scores)
-        assert self.score
-        assert other.score
-        return unpaired_difference(self.score, other.score)
 
     @cached_property
     def summary(self) -> CandidateSummary:

@@ -4,7 +4,6 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from tuneoff.compare.evidence import Entry, Evidence, RunEvidence
 from tuneoff.compare.peft_files import add_peft_results
 from tuneoff.errors import InputError, suggest
 from tuneoff.interop import result_files
-from tuneoff.spec import RunSpec
+from tuneoff.spec import MetricRef, RunSpec
 from tuneoff.store import DamagedError, Rescored, Result, RunFolder, StudyFolder
+from tuneoff.store.scores import read_test_scores
 
 _COMPARED = ("final", "baseline")
 
@@ -33,7 +33,7 @@ def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
         elif path.exists():
             raise InputError(
                 f"{path} holds no stored runs. Name the folder that `tuneoff run --out` wrote, "
-                "or one with PEFT's result files."
+                "or one with PEFT's result files. If a study is only starting there, try again shortly."
             )
         else:
             raise InputError(f"{path} does not exist.")
@@ -55,12 +55,12 @@ def _runs_at(path: Path) -> list[RunFolder]:
 
 def _add_study(evidence: Evidence, folder: StudyFolder, metric: str | None) -> None:
     manifest = folder.read_manifest()
-    metric = metric or manifest.metric.name
+    wanted = metric or manifest.metric
     evidence.margins.append(manifest.margin)
     evidence.warnings += manifest.warnings
-    evidence.baselines.append(Entry("untrained", (_read_run(folder.run_named(manifest.baseline), metric),)))
+    evidence.baselines.append(Entry("untrained", (_read_run(folder.run_named(manifest.baseline), wanted),)))
     for candidate in manifest.candidates:
-        runs = tuple(_read_run(folder.run_named(name), metric) for name in candidate.runs)
+        runs = _alike([_read_run(folder.run_named(name), wanted) for name in candidate.runs])
         searched = Result(status="pending")
         if candidate.search:
             searched = _read_run(folder.run_named(candidate.search), None).result
@@ -94,66 +94,88 @@ def _add_runs(evidence: Evidence, folders: list[RunFolder], metric: str | None) 
         try:
             spec = folder.read_spec()
         except DamagedError as error:
-            evidence.warnings.append(str(error))
+            if folder.exists():  # Otherwise a study that is running has just cleared it.
+                evidence.warnings.append(str(error))
             continue
         if spec.role in _COMPARED:
             # Two copies of one run are one seed, not two.
             groups.setdefault(spec.candidate_id, {}).setdefault(spec.seed, (spec, folder))
     for by_seed in groups.values():
         specs, runs = zip(*(by_seed[seed] for seed in sorted(by_seed)), strict=True)
-        entry = Entry(specs[0].name, tuple(_read_run(run, metric) for run in runs))
+        entry = Entry(specs[0].name, _alike([_read_run(run, metric) for run in runs]))
         (evidence.baselines if specs[0].role == "baseline" else evidence.entries).append(entry)
 
 
-def _read_run(folder: RunFolder, metric: str | None) -> RunEvidence:
-    path = str(folder.path)
-    if not folder.exists() and not (folder.path / "result.json").exists():
-        return RunEvidence(path, Result(status="pending"))
+def _read_run(folder: RunFolder, metric: str | MetricRef | None) -> RunEvidence:
     try:
-        spec, result = folder.read_spec(), folder.read_result()
-        rate = spec.train.lr if isinstance(spec.train.lr, float) and spec.role != "baseline" else None
-        run = RunEvidence(path, result, spec.seed, rate, spec.metric)
-        if result.status != "done" or spec.role not in _COMPARED:
-            return run
-        predictions = folder.read_predictions()
-        if not predictions or len(predictions) != result.test_items:
-            raise DamagedError(
-                f"{folder.path} has {len(predictions)} of its {result.test_items} predictions."
-            )
-        own = Rescored(
-            metric=spec.metric,
-            scores=tuple(row.score for row in predictions),
-            parsed=tuple(row.parsed for row in predictions),
-        )
-        scored = _under_metric([own, *folder.read_rescored()], metric, folder)
-        if {len(scored.scores), len(scored.parsed)} != {len(predictions)} or not np.isfinite(
-            scored.scores
-        ).all():
-            raise DamagedError(f"{folder.path} lacks a finite score for some of its predictions.")
+        return _read_whole_run(folder, metric)
     except DamagedError as error:
-        return RunEvidence(path, Result(status="failed", cause=str(error)))
-    generated = predictions[0].output is not None
+        cause = str(error)
+    # A study that is running clears a run's folder before it starts there, the result first. So a second
+    # look tells a run that was caught in between from one that is damaged.
+    try:
+        if folder.read_result().status == "pending":
+            return RunEvidence(str(folder.path), Result(status="pending"))
+        return _read_whole_run(folder, metric)
+    except DamagedError:
+        return RunEvidence(str(folder.path), Result(status="failed", cause=cause))
+
+
+def _read_whole_run(folder: RunFolder, metric: str | MetricRef | None) -> RunEvidence:
+    spec, result = folder.read_spec(), folder.read_result()
+    rate = spec.train.lr if isinstance(spec.train.lr, float) and spec.role != "baseline" else None
+    run = RunEvidence(str(folder.path), result, spec.seed, rate, spec.metric)
+    if result.status != "done" or spec.role not in _COMPARED:
+        return run
+    test = read_test_scores(folder)
+    items = len(test.ids)
+    if not items or items != result.test_items:
+        raise DamagedError(f"{folder.path} has {items} of its {result.test_items} predictions.")
+    own = Rescored(metric=spec.metric, scores=tuple(test.scores), parsed=tuple(test.parsed))
+    scored = _under_metric([own, *folder.read_rescored()], metric, folder)
+    scores = np.array(scored.scores)
+    if len(scores) != items or len(scored.parsed) != items or not np.isfinite(scores).all():
+        raise DamagedError(f"{folder.path} lacks a finite score for some of its predictions.")
     return dataclasses.replace(
         run,
         metric=scored.metric,
         test_data=spec.data.test_digest,
-        scores=np.array(scored.scores),
-        unparsed=1 - fmean(scored.parsed) if generated else None,
-        cut_off=fmean(row.cut_off for row in predictions) if generated else None,
+        # Items are paired by their ids, in whatever order a run happened to write them.
+        scores=scores[sorted(range(items), key=test.ids.__getitem__)],
+        unparsed=1 - sum(scored.parsed) / items if test.generated else None,
+        cut_off=sum(test.cut_off) / items if test.generated else None,
     )
 
 
-def _under_metric(stored: list[Rescored], metric: str | None, folder: RunFolder) -> Rescored:
+def _under_metric(stored: list[Rescored], metric: str | MetricRef | None, folder: RunFolder) -> Rescored:
     """The latest scores under this metric, or the run's own where none is named."""
-    by_name = {scored.metric.name: scored for scored in stored}
     if metric is None:
         return stored[0]
+    if isinstance(metric, MetricRef):
+        # A scorer's name is its path, which changes when the study is moved. Its fingerprint does not.
+        if same := [scored for scored in stored if scored.metric.fingerprint == metric.fingerprint]:
+            return same[-1]
+        metric = metric.name
+    by_name = {scored.metric.name: scored for scored in stored}
     if metric not in by_name:
         raise InputError(
             f"{folder.path} has no scores under {metric!r}. {suggest(metric, by_name)} "
             "`tuneoff rescore` adds others."
         )
     return by_name[metric]
+
+
+def _alike(runs: list[RunEvidence]) -> tuple[RunEvidence, ...]:
+    """A candidate's seeds share their test items, so a run with fewer than the others is damaged."""
+    most = max((len(run.scores) for run in runs if run.scores is not None), default=0)
+    return tuple(
+        run
+        if run.scores is None or len(run.scores) == most
+        else RunEvidence(
+            run.path, Result(status="failed", cause=f"{run.path} lacks some test items."), run.seed
+        )
+        for run in runs
+    )
 
 
 def _with_distinct_names(entries: list[Entry]) -> list[Entry]:

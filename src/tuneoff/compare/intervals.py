@@ -1,22 +1,27 @@
 """95% intervals that cover both kinds of noise: which seeds were drawn, and which test items.
 
-Each kind gets its own Student's t half-width, and the two are added in quadrature. That counts the
-noise that they share twice, which is the price of holding the error rate with as few as two seeds.
+Each kind gets its own half-width, and the two are added in quadrature. That counts the noise that
+they share twice, which is the price of holding the error rate with as few as two seeds.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from tuneoff.errors import InputError
 
-Scores = NDArray[np.float64]
-"""Shaped [seeds, items]."""
+Floats = NDArray[np.float64]
 
-_QUANTILE = 0.975
+TAIL = 0.025
+"""The chance that the truth lies beyond one end of an interval."""
+IMAGINED_ITEMS = 4
+"""Scores that hardly vary on the items seen may vary on others, so a few extreme items are imagined."""
 _TYPICAL_DISAGREEMENT = 0.2
 
 
@@ -30,62 +35,98 @@ class Interval:
         return Interval(-self.mean, -self.high, -self.low)
 
 
+@dataclass(frozen=True)
+class Reach:
+    """How far an interval reaches, and how much more evidence than there is to suppose for it."""
+
+    tail: float = TAIL
+    more_seeds: int = 0
+    more_items: int = 0
+
+    def over_seeds(self, variance: Any, residual: Any, seeds: int, items: int) -> Any:
+        """The half-width from the variance between seeds, of which more items would average a part away."""
+        if seeds < 2:
+            return variance * 0.0
+        if self.more_items:
+            variance = variance - np.minimum(variance, residual / items) / (1 + items / self.more_items)
+        seeds += self.more_seeds
+        return student(seeds - 1, self.tail) * (variance / seeds) ** 0.5
+
+    def over_items(self, squares: Any, items: int) -> Any:
+        """The half-width from the sum of the items' squared deviations."""
+        if items < 2:
+            return squares + math.inf
+        return student(items - 1, self.tail) * (squares / (items - 1) / items) ** 0.5
+
+
+USUAL = Reach()
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One candidate's scores, reduced to what intervals need."""
+
+    by_seed: Floats
+    """Each seed's mean, in the order of `seeds`."""
+    items: int
+    by_item: Floats | None = None
+    """Each item's mean, unless only the totals are known."""
+    seeds: tuple[int, ...] = ()
+    """Ascending, where they are known."""
+    scale: Literal["right_or_wrong", "share", "open"] = "right_or_wrong"
+    """A `share` is graded from 0 to 1, as F1 is. An `open` score, such as a loss, has no known range."""
+    residual: float = 0.0
+    """The variance of a score that neither its seed nor its item explains."""
+
+    @classmethod
+    def of(cls, scores: ArrayLike, seeds: Sequence[int] | None = None) -> "Sample":
+        """From scores shaped [seeds, items]. The seeds are numbered from 0 unless they are given."""
+        matrix = _as_scores(scores)
+        count, items = matrix.shape
+        seeds = range(count) if seeds is None else seeds
+        by_seed, by_item = matrix.mean(axis=1), matrix.mean(axis=0)
+        at_ends = np.count_nonzero((matrix == 0) | (matrix == 1))
+        scale: Literal["right_or_wrong", "share", "open"] = "right_or_wrong"
+        if at_ends < matrix.size:
+            scale = "share" if at_ends and matrix.min() >= 0 and matrix.max() <= 1 else "open"
+        unexplained = (matrix - by_item - (by_seed - by_seed.mean())[:, None]).ravel()
+        residual = float(unexplained @ unexplained) / max((count - 1) * (items - 1), 1)
+        return cls(by_seed[np.argsort(seeds)], items, by_item, tuple(sorted(seeds)), scale, residual)
+
+    @cached_property
+    def mean(self) -> float:
+        return math.fsum(self.by_seed) / len(self.by_seed)
+
+    @cached_property
+    def seed_variance(self) -> float:
+        return math.fsum((self.by_seed - self.mean) ** 2) / max(len(self.by_seed) - 1, 1)
+
+    @property
+    def interval(self) -> Interval:
+        below, above = (math.hypot(side, self.seed_reach(USUAL)) for side in self.item_reach(USUAL))
+        if self.scale == "open":
+            return Interval(self.mean, self.mean - below, self.mean + above)
+        return Interval(self.mean, max(self.mean - below, 0.0), min(self.mean + above, 1.0))
+
+    def seed_reach(self, reach: Reach) -> float:
+        return float(reach.over_seeds(self.seed_variance, self.residual, len(self.by_seed), self.items))
+
+    def item_reach(self, reach: Reach) -> tuple[float, float]:
+        """How far the items' noise alone reaches below and above the mean."""
+        items = self.items + reach.more_items
+        if self.scale == "right_or_wrong" or self.by_item is None:
+            return _wilson(self.mean, items, reach.tail)
+        squares = float(self.by_item.var()) * items
+        if self.scale == "share":
+            squares += IMAGINED_ITEMS / 2 * (self.mean**2 + (1 - self.mean) ** 2)
+            items += IMAGINED_ITEMS
+        half = float(reach.over_items(squares, items))
+        return half, half
+
+
 def score_interval(scores: ArrayLike) -> Interval:
     """The mean of scores shaped [seeds, items]. With one seed, only the items' noise is covered."""
-    matrix = _as_scores(scores)
-    if _right_or_wrong(matrix):
-        return share_interval(matrix.mean(axis=1), matrix.shape[1])
-    mean = float(matrix.mean())
-    half = math.hypot(_half_width(matrix.mean(axis=0)), _half_width(matrix.mean(axis=1), unknown=0))
-    return Interval(mean, mean - half, mean + half)
-
-
-def share_interval(shares: NDArray[np.float64], items: int) -> Interval:
-    """The mean of each seed's share of right answers, out of this many items."""
-    mean, seeds = float(shares.mean()), _half_width(shares, unknown=0)
-    wilson = proportion_interval(mean, items)
-    below, above = math.hypot(mean - wilson.low, seeds), math.hypot(wilson.high - mean, seeds)
-    return Interval(mean, max(mean - below, 0.0), min(mean + above, 1.0))
-
-
-def proportion_interval(share: float, items: int) -> Interval:
-    """Wilson's interval, which keeps its width when every item is right or every item is wrong."""
-    z = float(ndtri(_QUANTILE))
-    centre = (share + z * z / (2 * items)) / (1 + z * z / items)
-    half = z * math.sqrt(share * (1 - share) / items + (z / (2 * items)) ** 2) / (1 + z * z / items)
-    return Interval(share, max(min(centre - half, share), 0.0), min(max(centre + half, share), 1.0))
-
-
-def paired_difference(a: ArrayLike, b: ArrayLike) -> Interval:
-    """The mean of `a - b`, for scores shaped [seeds, items] on the same items in the same order.
-
-    Seeds are paired too when both have equally many. A side with one row, such as the untrained
-    model, adds no seed noise.
-    """
-    first, second = _as_scores(a), _as_scores(b)
-    if first.shape[1] != second.shape[1]:
-        raise InputError(
-            f"Paired scores need the same items, but have {first.shape[1]} and {second.shape[1]}."
-        )
-    by_item = first.mean(axis=0) - second.mean(axis=0)
-    mean = float(by_item.mean())
-    if len(first) == len(second):
-        seeds = _half_width(first.mean(axis=1) - second.mean(axis=1), unknown=0)
-    else:
-        seeds = math.hypot(*(_half_width(side.mean(axis=1), unknown=0) for side in (first, second)))
-    if not (_right_or_wrong(first) and _right_or_wrong(second)):
-        half = math.hypot(_half_width(by_item), seeds)
-        return Interval(mean, mean - half, mean + half)
-    # Agreeing on a few items does not show agreement on all, so one disagreement each way is imagined.
-    half = math.hypot(_half_width(np.append(by_item, [1.0, -1.0])), seeds)
-    return Interval(mean, max(mean - half, -1.0), min(mean + half, 1.0))
-
-
-def unpaired_difference(a: Interval, b: Interval) -> Interval:
-    """The difference of two scores of which only the intervals are known, by Newcombe's method."""
-    mean = a.mean - b.mean
-    below, above = math.hypot(a.mean - a.low, b.high - b.mean), math.hypot(a.high - a.mean, b.mean - b.low)
-    return Interval(mean, mean - below, mean + above)
+    return Sample.of(scores).interval
 
 
 def smallest_visible_difference(items: int) -> float:
@@ -93,20 +134,25 @@ def smallest_visible_difference(items: int) -> float:
 
     It supposes two candidates that disagree on a fifth of the items.
     """
-    return min(float(ndtri(_QUANTILE)) * math.sqrt(_TYPICAL_DISAGREEMENT * items + 2) / items, 1.0)
+    disagreements = _TYPICAL_DISAGREEMENT * items + IMAGINED_ITEMS
+    return min(student(math.inf, TAIL) * math.sqrt(disagreements) / items, 1.0)
 
 
-def _half_width(values: Scores, unknown: float = math.inf) -> float:
-    if len(values) < 2:
-        return unknown
-    return float(stdtrit(len(values) - 1, _QUANTILE) * values.std(ddof=1) / math.sqrt(len(values)))
+@lru_cache(maxsize=256)
+def student(freedom: float, tail: float) -> float:
+    """The value that Student's t exceeds with this chance. With infinite freedom, the normal's."""
+    return float(stdtrit(freedom, 1 - tail))
 
 
-def _right_or_wrong(scores: Scores) -> bool:
-    return bool(((scores == 0) | (scores == 1)).all())
+def _wilson(share: float, items: int, tail: float) -> tuple[float, float]:
+    """Wilson's interval keeps its width when every item is right or every item is wrong."""
+    z = student(math.inf, tail)
+    centre = (share + z * z / (2 * items)) / (1 + z * z / items)
+    half = z * math.sqrt(share * (1 - share) / items + (z / (2 * items)) ** 2) / (1 + z * z / items)
+    return max(share - centre + half, 0.0), max(centre + half - share, 0.0)
 
 
-def _as_scores(scores: ArrayLike) -> Scores:
+def _as_scores(scores: ArrayLike) -> Floats:
     try:
         matrix = np.atleast_2d(np.asarray(scores, dtype=np.float64))
     except (TypeError, ValueError):

@@ -1,13 +1,14 @@
-"""Winner, tie or undecided, and the sentence that says why."""
+"""The verdict on a table of candidates, and the sentences that say why."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from tuneoff.compare.comparison import COSTS, Preference, Verdict
+from tuneoff.compare.comparison import COSTS, Contender, Preference, Verdict
+from tuneoff.compare.decision import MORE_ITEMS, MORE_SEEDS, Outlook, Rule
 from tuneoff.compare.evidence import Entry
-from tuneoff.compare.intervals import Interval
+from tuneoff.compare.intervals import Interval, Sample
+from tuneoff.compare.limits import Limits
 
 _MOST_NAMES = 4
 _CHEAPEST = {
@@ -19,95 +20,180 @@ _CHEAPEST = {
 
 @dataclass(frozen=True)
 class Judge:
-    higher_is_better: bool
-    margin: float
+    rule: Rule
     prefer: Preference
+    limits: Limits
 
     def verdict(self, entries: Sequence[Entry], baseline: Entry | None) -> Verdict:
-        ranked = sorted(
-            (entry for entry in entries if entry.ending.status == "done" and entry.score),
-            key=lambda entry: (-self.goodness(entry), self._cost(entry)),
-        )
+        finished = [entry for entry in entries if entry.ending.status == "done" and entry.sample]
+        order = self.rule.ranking(_samples(finished), [self._cost(entry) for entry in finished])
+        ranked = [finished[at] for at in order]
+        fitting = [entry for entry in ranked if not entry.over(self.limits)]
         if not ranked:
             return Verdict("undecided", None, "No candidate has finished, so there is no verdict.")
-        if not (baseline and baseline.score and baseline.test_data == ranked[0].test_data):
+        if not fitting:
+            text = f"No candidate fits the limits, so none is picked: {_listed(self._excesses(ranked))}."
+            return Verdict("undecided", None, " ".join([text, *_left_out(entries)]))
+        if not (baseline and baseline.sample and all(e.test_data == baseline.test_data for e in fitting)):
             baseline = None
-        verdict = self._among(ranked, baseline)
-        remarks = []
-        if baseline and not any(self._lead(entry, baseline).low > 0 for entry in ranked):
-            remarks.append(f"No candidate is shown to beat the untrained model, at {_mean(baseline)}.")
-        if unfinished := [entry for entry in entries if entry.ending.status != "done"]:
-            remarks.append(f"This leaves out {_names(unfinished)}, which did not finish.")
-        return Verdict(verdict.kind, verdict.pick, " ".join([verdict.text, *remarks]))
+        verdict = self._among(fitting) if len(fitting) > 1 else self._alone(fitting[0], baseline)
+        remarks = [
+            *self._against_untrained(fitting, verdict, baseline),
+            *self._about_limits(ranked),
+            *_left_out(entries),
+        ]
+        return replace(verdict, text=" ".join([verdict.text, *remarks]))
 
-    def goodness(self, entry: Entry) -> float:
-        assert entry.score
-        return entry.score.mean if self.higher_is_better else -entry.score.mean
+    def _alone(self, entry: Entry, baseline: Entry | None) -> Verdict:
+        scores = f"{entry.name} scores {_mean(entry)}"
+        if len(entry.finished) < 2:
+            return _undecided(entry, f"{scores}, but with one seed the seed noise is unknown.")
+        if baseline and (lead := self._leads(entry, [baseline])[0]).low > 0:
+            return Verdict("winner", entry.name, f"{scores}, {_ahead(lead, 'the untrained model')}.")
+        return _undecided(entry, f"{scores}, and has no rival.")
 
-    def _among(self, ranked: list[Entry], baseline: Entry | None) -> Verdict:
+    def _among(self, ranked: list[Entry]) -> Verdict:
         leader, *rivals = ranked
-        scores = f"{leader.name} {'has the best score,' if rivals else 'scores'} {_mean(leader)}"
+        best = f"{leader.name} has the best score, {_mean(leader)}"
         if len({entry.test_data for entry in ranked}) > 1:
-            return _undecided(leader, f"{scores}, but the candidates were tested on different data.")
-        # The leader must beat every rival, which is strict enough to allow for its being picked afterwards.
-        contenders = [rival for rival in rivals if self._lead(leader, rival).low <= 0]
+            return _undecided(leader, f"{best}, but the candidates were tested on different data.")
+        decision = self.rule.decide(_samples(ranked), [self._cost(entry) for entry in ranked])
+        leaders = [ranked[at] for at in decision.leaders]
+        if decision.kind == "winner":
+            return self._winner(leader, rivals)
+        if decision.kind == "tie":
+            return self._tie(ranked[decision.pick], leaders)
+
+        contenders = leaders[1:]
+        cheaper = self._cheaper(leader, contenders)
         if any(len(entry.finished) < 2 for entry in ranked):
-            close = f" The test items alone cannot tell it from {_names(contenders)}." if contenders else ""
-            return _undecided(leader, f"{scores}, but with one seed the seed noise is unknown.{close}")
-        if not rivals:
-            if baseline and self._lead(leader, baseline).low > 0:
-                return Verdict("winner", leader.name, f"{scores}, {self._ahead(leader, baseline)}.")
-            return _undecided(leader, f"{scores}, and has no rival.")
-        if not contenders:
-            return Verdict(
-                "winner",
-                leader.name,
-                f"{leader.name} wins with {_mean(leader)}, {self._ahead(leader, rivals[0])}.",
-            )
+            outlook = Outlook()
+            sentences = [f"{best}, but with one seed the seed noise is unknown."]
+            if contenders:
+                sentences.append(f"The test items alone cannot tell it from {_names(contenders)}.")
+            sentences += [*self._about_cheaper(cheaper, ", before seed noise"), "Run three seeds or more."]
+        else:
+            outlook = self.rule.outlook(_samples(ranked))
+            sentences = [f"{best}, but is not shown to be better than {_names(contenders)}."]
+            sentences += [*self._about_cheaper(cheaper), _about_outlook(outlook)]
+        return replace(
+            _undecided(leader, " ".join(sentences)),
+            contenders=tuple(entry.name for entry in contenders),
+            cheaper=cheaper,
+            more_seeds=outlook.more_seeds,
+            more_test_items=outlook.more_items,
+            needs_both=outlook.needs_both,
+        )
 
-        leaders = [leader, *contenders]
-        if all(self._within_margin(a, b) for a, b in combinations(leaders, 2)):
-            pick = min(leaders, key=self._cost)
-            why = _CHEAPEST[self.prefer] if math.isfinite(self._cost(pick)) else "has the best mean"
-            text = f"{_names(leaders)} tie: they lie within {self.margin:g} of each other."
-            return Verdict("tie", pick.name, f"{text} Take {pick.name}, which {why}.")
-        text = f"{scores}, but is not shown to be better than {_names(contenders)}."
-        cheapest = min(leaders, key=self._cost)
-        if cheapest is not leader:
-            most = self._lead(leader, cheapest).high
-            text += (
-                f" Of these, {cheapest.name} {_CHEAPEST[self.prefer]}, and could be up to {most:.3f} worse."
-            )
-        return _undecided(leader, text)
+    def _winner(self, leader: Entry, rivals: list[Entry]) -> Verdict:
+        lead = self._leads(leader, rivals[:1])[0]
+        text = f"{leader.name} wins with {_mean(leader)}, {_ahead(lead, rivals[0].name)}."
+        # A lead can be real and still not matter.
+        near = tuple(
+            each for each in self._cheaper(leader, rivals) if each.worse_by_at_most <= self.rule.margin
+        )
+        return Verdict("winner", leader.name, " ".join([text, *self._about_cheaper(near)]), cheaper=near)
 
-    def _lead(self, entry: Entry, other: Entry) -> Interval:
-        """Positive where `entry` is the better one."""
-        return entry.minus(other) if self.higher_is_better else -entry.minus(other)
+    def _tie(self, pick: Entry, leaders: list[Entry]) -> Verdict:
+        measured = [math.isfinite(self._cost(entry)) for entry in leaders]
+        why = _CHEAPEST[self.prefer] + ("" if all(measured) else " of those measured")
+        text = (
+            f"{_names(leaders)} tie: they lie within {self.rule.margin:g} of each other. "
+            f"Take {pick.name}, which {why if any(measured) else 'has the best mean'}."
+        )
+        return Verdict("tie", pick.name, text, tuple(entry.name for entry in leaders if entry is not pick))
 
-    def _ahead(self, entry: Entry, other: Entry) -> str:
-        lead = self._lead(entry, other)
-        return f"{lead.mean:.3f} better than {other.name} (95% interval {lead.low:.3f} to {lead.high:.3f})"
+    def _cheaper(self, pick: Entry, others: list[Entry]) -> tuple[Contender, ...]:
+        cheaper = sorted((e for e in others if self._cost(e) < self._cost(pick) < math.inf), key=self._cost)
+        leads = self._leads(pick, cheaper) if cheaper else []
+        return tuple(Contender(entry.name, lead.high) for entry, lead in zip(cheaper, leads, strict=True))
 
-    def _within_margin(self, a: Entry, b: Entry) -> bool:
-        difference = a.minus(b)
-        return -self.margin <= difference.low and difference.high <= self.margin
+    def _about_cheaper(self, cheaper: Sequence[Contender], caveat: str = "") -> Iterator[str]:
+        if cheaper:
+            costs = [f"{each.name} (at most {_figure(each.worse_by_at_most)} worse)" for each in cheaper]
+            yield f"Cheaper in {self.prefer}{caveat}: {_listed(costs)}."
+
+    def _against_untrained(
+        self, ranked: list[Entry], verdict: Verdict, baseline: Entry | None
+    ) -> Iterator[str]:
+        if baseline is None:
+            return
+        leads = self._leads(baseline, ranked)
+        better = [entry.name for entry, lead in zip(ranked, leads, strict=True) if lead.high < 0]
+        if not better:
+            within = "" if self.limits == Limits() else " within the limits"
+            yield f"No candidate{within} is shown to beat the untrained model, at {_mean(baseline)}."
+        elif verdict.pick not in better:
+            yield f"{verdict.pick} is not shown to beat the untrained model, at {_mean(baseline)}."
+
+    def _about_limits(self, ranked: list[Entry]) -> Iterator[str]:
+        if excesses := self._excesses(ranked):
+            yield f"This is among those that fit the limits, which rule out {_listed(excesses)}."
+        elif self.limits != Limits():
+            yield "Every finished candidate fits the limits."
+
+    def _excesses(self, entries: list[Entry]) -> list[str]:
+        return [f"{e.name} ({', '.join(over)})" for e in entries if (over := e.over(self.limits))]
+
+    def _leads(self, entry: Entry, others: Sequence[Entry]) -> list[Interval]:
+        table = self.rule.leads(_samples([entry]), _samples(others))
+        return [table.at(0, column) for column in range(len(others))]
 
     def _cost(self, entry: Entry) -> float:
         cost: float | None = getattr(entry.summary, COSTS[self.prefer])
         return math.inf if cost is None else cost
 
 
+def _about_outlook(outlook: Outlook) -> str:
+    amounts = [
+        f"{count:,} more {noun}{'s' if count > 1 else ''}"
+        for count, noun in ((outlook.more_seeds, "seed"), (outlook.more_items, "test item"))
+        if count
+    ]
+    if not amounts:
+        most = f"{MORE_SEEDS[-1]} more seeds and {MORE_ITEMS[-1] + 1} times the test items"
+        return f"Even {most} might not settle it. A wider margin could."
+    joined = (" and " if outlook.needs_both else " or ").join(amounts)
+    return f"If the gaps hold, about {joined} would settle it."
+
+
+def _left_out(entries: Sequence[Entry]) -> Iterator[str]:
+    waiting = [entry for entry in entries if entry.ending.status in ("pending", "canceled")]
+    if failed := [entry for entry in entries if entry.ending.status not in ("done", "pending", "canceled")]:
+        yield f"This leaves out {_names(failed)}, which did not finish."
+    if waiting:
+        yield f"This may change with {_names(waiting)}, which did not finish yet."
+
+
+def _samples(entries: Sequence[Entry]) -> list[Sample]:
+    return [entry.sample for entry in entries if entry.sample]
+
+
 def _undecided(pick: Entry, text: str) -> Verdict:
     return Verdict("undecided", pick.name, f"Undecided: {text}")
 
 
+def _ahead(lead: Interval, other: str) -> str:
+    return (
+        f"{_figure(lead.mean)} better than {other} (95% interval {_figure(lead.low)} to {_figure(lead.high)})"
+    )
+
+
 def _mean(entry: Entry) -> str:
-    assert entry.score
-    return f"{entry.score.mean:.3f}"
+    assert entry.sample
+    return _figure(entry.sample.mean)
+
+
+def _figure(value: float) -> str:
+    """Three decimals, unless they would show something as nothing."""
+    return f"{value:.1g}" if 0 < abs(value) < 0.0005 else f"{value:.3f}"
 
 
 def _names(entries: Sequence[Entry]) -> str:
-    names = [entry.name for entry in entries]
-    if len(names) > _MOST_NAMES:
-        names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return _listed([entry.name for entry in entries])
+
+
+def _listed(phrases: list[str]) -> str:
+    if len(phrases) > _MOST_NAMES:
+        phrases = [*phrases[: _MOST_NAMES - 1], f"{len(phrases) - _MOST_NAMES + 1} others"]
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
