@@ -57,10 +57,14 @@ def workers_here(monkeypatch):
 
     started = []
 
-    def launch(spec, folder, _):
-        started.append(spec.label)
-        folder.reset(spec)
-        return engine.execute(folder)
+    class Ended:
+        def has_ended(self):
+            return True
 
-    monkeypatch.setattr("tuneoff.study.runner.launch", launch)
+    def start(_, spec, folder):
+        started.append(spec.label)
+        engine.execute(folder)
+        return Ended()
+
+    monkeypatch.setattr("tuneoff.study.launch.LocalLauncher.start", start)
     return started

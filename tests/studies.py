@@ -32,7 +32,7 @@ def study(model, data, /, **overrides):
     settings = {
         "model": {"name": str(model), "dtype": "float32"},
         "data": {"train": str(data), "prompt": "Question: {text}\nAnswer:", "target": " {label}"},
-        "train": {"steps": 3, "batch_size": 4},
+        "train": {"steps": 3, "batch_size": 4, "lr": 1e-3},
         "generate": {"max_new_tokens": 4},
         "forgetting": False,
         "candidates": ["lora"],

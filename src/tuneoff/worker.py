@@ -1,5 +1,6 @@
 """`python -m tuneoff.worker RUN_DIR`: turn one run's spec into its result, alone or under torchrun."""
 
+import gc
 import os
 import signal
 import sys
@@ -20,8 +21,11 @@ def main(arguments: list[str]) -> int:
     if _WITH_PARENT in arguments:
         threading.Thread(target=_end_with_stdin, daemon=True).start()
     try:
+        gc.disable()  # Imports make millions of objects and no garbage.
         from tuneoff.engine import execute
 
+        gc.freeze()
+        gc.enable()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         status = execute(folder).status
     except InputError as error:

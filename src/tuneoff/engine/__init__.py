@@ -6,6 +6,7 @@ from tuneoff.engine.methods.configure import find_preset, peft_types, resolve_me
 from tuneoff.engine.methods.presets import PRESETS
 from tuneoff.engine.methods.quirks import NEEDS_OTHER_INPUTS
 from tuneoff.engine.runs.outcome import execute
+from tuneoff.engine.runs.search import search_sample_size, search_stretches
 from tuneoff.engine.preview import settle_precision, vet_generation, vet_method
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "locate_model",
     "peft_types",
     "resolve_method",
+    "search_sample_size",
+    "search_stretches",
     "settle_precision",
     "steps_per_epoch",
     "vet_generation",

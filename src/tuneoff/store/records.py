@@ -57,11 +57,15 @@ class Search(Record):
 class Pace(Record):
     """How fast a candidate works, as a forecast measured it."""
 
+    start_seconds: float
+    """For the worker's process to start and import what it needs."""
     step_seconds: float
     resume_seconds: float
     """To write one checkpoint with the optimizer's state, which takes `resume_bytes`."""
     resume_bytes: int
     loss_seconds_per_token: float
+    general_seconds_per_token: float = 0
+    """For the loss on general text, where no token is shared and each is a target."""
     generation_start_seconds: float = 0
     prompt_seconds: float = 0
     pass_seconds: float = 0

@@ -86,14 +86,17 @@ class StudyFolder:
     def data(self, name: str) -> Path:
         return self.path / "data" / Path(name).name
 
+    def general_text(self, name: str) -> Path:
+        return self.data(f"general-{name}.json")
+
     def write_general_text(self, passages: list[list[int]]) -> str:
         """Store the tokens on which forgetting is measured, and return their digest."""
         name = digest(passages)[:16]
-        write_record(self.data(f"general-{name}.json"), _GeneralText(passages=passages))
+        write_record(self.general_text(name), _GeneralText(passages=passages))
         return name
 
     def read_general_text(self, name: str) -> list[list[int]]:
-        return read_record(self.data(f"general-{name}.json"), _GeneralText).passages
+        return read_record(self.general_text(name), _GeneralText).passages
 
     def read_bare_loss(self, key: str) -> float | None:
         """The untrained model's loss on the general text, if an earlier run measured it."""

@@ -1,20 +1,32 @@
-"""Run a study, or check it."""
+"""Run a study, check it, or prepare its runs for another launcher."""
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
 from tuneoff.files import StrPath
 from tuneoff.interop import fit_columns, read_experiments
+from tuneoff.report import format_duration, save_report
 from tuneoff.spec import Study, StudyLike, load_study
 from tuneoff.store import StudyFolder
 from tuneoff.study.audit import Audit, audit_of
+from tuneoff.study.budget import fit, parse_duration
+from tuneoff.study.dispatch import Agenda, Dispatcher, Ledger
+from tuneoff.study.forecast import Forecaster
+from tuneoff.study.launch import ClusterLauncher, Launcher, LocalLauncher
 from tuneoff.study.progress import Display
-from tuneoff.tasks import Problem, load_task
+from tuneoff.study.runner import Runner
+from tuneoff.tasks import Problem, Task, load_task
+
+if TYPE_CHECKING:
+    from tuneoff.study.plan import Plan
 
 
 def run_study(
@@ -23,48 +35,99 @@ def run_study(
     *,
     overrides: Iterable[str] = (),
     retry_failed: bool = False,
+    budget: str | float | None = None,
+    ray: str | None = None,
     quiet: bool = False,
 ) -> Comparison:
-    """Run what the folder `out` does not hold yet, and compare the candidates.
-
-    `study` may also be one of PEFT's experiment folders, or a tree of them.
+    """Run what the folder `out` does not hold yet, compare the candidates, and write `report.html` there.
 
     A mistake in the study or its data raises InputError before any training. A run that fails
     does not raise: it stays in the comparison with its cause.
+
+    Args:
+        study: also one of PEFT's experiment folders, or a tree of them.
+        budget: the time to fit the study to, in seconds or as text such as "2h".
+        ray: the address of a Ray cluster that is to carry out the runs.
     """
-    study, warnings = _load(study, overrides)
-    task = load_task(study.data)
+    seconds = None if budget is None else parse_duration(budget)
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    command = _command(study, out, overrides, seconds)
     folder = StudyFolder(Path(out).absolute())
-    with folder.claimed(), Display(quiet=quiet) as display:
-        display.say("Checking the data and the candidates.")
-        # These load torch, which takes seconds that a misspelt key or column should not wait for.
-        from tuneoff.study.plan import make_plan
-        from tuneoff.study.runner import Runner
+    with (
+        Display(quiet=quiet) as display,
+        _planned(study, overrides, folder, display) as plan,
+        _launcher(plan.study, ray) as launcher,
+    ):
+        dispatcher = Dispatcher(Ledger(folder, retry_failed=retry_failed), launcher, display)
+        _runs_at_once(plan, launcher)
+        if seconds:
+            plan = _within_budget(plan, seconds, dispatcher)
+        dispatcher.work_off(Runner(plan, dispatcher.ledger, command).agenda)
+        if not dispatcher.ledger.attempted:
+            display.say("Nothing new to run: every run of this study is stored.")
+        comparison = compare_runs(folder.path)
+        display.say(f"The report is in {save_report(comparison, Path(out) / 'report.html')}")
+    return comparison
 
-        plan = make_plan(study, task, folder)
-        plan = replace(plan, problems=warnings + plan.problems)
-        if errors := [problem.message for problem in plan.problems if problem.level == "error"]:
-            raise InputError("\n".join(errors))
-        if plan.metric_reason:
-            display.say(f"Scoring with {plan.baseline.metric.name}: {plan.metric_reason}")
-        for problem in plan.problems:
-            display.say(f"Warning: {problem.message}", "yellow")
-        Runner(plan, folder, display, retry_failed=retry_failed).carry_out()
-    return compare_runs(folder.path)
+
+def prepare_study(
+    study: StudyLike,
+    out: StrPath,
+    *,
+    overrides: Iterable[str] = (),
+    retry_failed: bool = False,
+    quiet: bool = False,
+) -> list[Path]:
+    """The folders of the runs that can start now, each ready for `python -m tuneoff.worker`.
+
+    A candidate's final runs follow from its search, so call this again until it returns none.
+    """
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    folder = StudyFolder(Path(out).absolute())
+    with Display(quiet=quiet) as display, _planned(study, overrides, folder, display) as plan:
+        ledger = Ledger(folder, retry_failed=retry_failed)
+        specs = ledger.waiting(Runner(plan, ledger, _command(study, out, overrides)).agenda().ready)
+        for spec in specs:
+            folder.run_for(spec).reset(spec)
+        return [folder.run_for(spec).path for spec in specs]
 
 
-def check_study(study: StudyLike, *, overrides: Iterable[str] = ()) -> Audit:
-    """Audit the data, the masks and the candidates, without loading weights or leaving files."""
+def check_study(
+    study: StudyLike, *, overrides: Iterable[str] = (), forecast: bool = False, quiet: bool = False
+) -> Audit:
+    """Audit the data, the masks and the candidates, and leave no files.
+
+    No weights are loaded, unless `forecast` asks for a few real steps of each candidate.
+    """
     try:
         study, warnings = _load(study, overrides)
         task = load_task(study.data)
-        from tuneoff.study.plan import make_plan
-
         with tempfile.TemporaryDirectory(prefix="tuneoff-", ignore_cleanup_errors=True) as scratch:
-            plan = make_plan(study, task, StudyFolder(Path(scratch)))
-            return audit_of(replace(plan, problems=warnings + plan.problems))
+            folder = StudyFolder(Path(scratch))
+            plan = _plan(study, task, folder, warnings)
+            audit = audit_of(plan)
+            if not forecast or audit.has_errors:
+                return audit
+            with Display(quiet=quiet) as display:
+                dispatcher = Dispatcher(Ledger(folder), LocalLauncher(study.hang_seconds), display)
+                return replace(audit, forecast=_forecaster(plan, dispatcher)[0].forecast())
     except InputError as error:
         return Audit(problems=(Problem("error", str(error)),))
+
+
+@contextmanager
+def _planned(given: StudyLike, overrides: list[str], folder: StudyFolder, display: Display) -> Iterator["Plan"]:
+    """The audited plan, with the folder claimed for it."""
+    study, warnings = _load(given, overrides)
+    task = load_task(study.data)
+    with folder.claimed(on_wait=partial(display.say, f"Waiting for another command to leave {folder.path}.")):
+        display.say("Checking the data and the candidates.")
+        plan = _without_errors(_plan(study, task, folder, warnings))
+        if plan.metric_reason:
+            display.say(f"Scoring with {plan.baseline.metric.name}: {plan.metric_reason}")
+        for problem in plan.problems:
+            display.warn(problem.message)
+        yield plan
 
 
 def _load(given: StudyLike, overrides: Iterable[str]) -> tuple[Study, tuple[Problem, ...]]:
@@ -72,3 +135,55 @@ def _load(given: StudyLike, overrides: Iterable[str]) -> tuple[Study, tuple[Prob
         study, warnings = read_experiments(given, overrides)
         return study, tuple(Problem("warning", message) for message in warnings)
     return fit_columns(load_study(given, overrides)), ()
+
+
+def _plan(study: Study, task: Task, folder: StudyFolder, warnings: tuple[Problem, ...]) -> "Plan":
+    # This loads torch, which takes seconds that a misspelt key or column should not wait for.
+    from tuneoff.study.plan import make_plan
+
+    plan = make_plan(study, task, folder)
+    return replace(plan, problems=tuple(dict.fromkeys(warnings + plan.problems)))
+
+
+def _without_errors(plan: "Plan") -> "Plan":
+    if errors := [problem.message for problem in plan.problems if problem.level == "error"]:
+        raise InputError("\n".join(errors))
+    return plan
+
+
+def _launcher(study: Study, ray: str | None) -> AbstractContextManager[Launcher]:
+    return ClusterLauncher(ray, study.hang_seconds) if ray else nullcontext(LocalLauncher(study.hang_seconds))
+
+
+def _runs_at_once(plan: "Plan", launcher: Launcher) -> int:
+    return launcher.capacity(max(candidate.template.train.processes for candidate in plan.candidates))
+
+
+def _forecaster(plan: "Plan", dispatcher: Dispatcher) -> tuple[Forecaster, float]:
+    """Also the seconds that the measuring took. It is stored, so a study that resumes is cut the same way."""
+    at_once = _runs_at_once(plan, dispatcher.launcher)
+    specs = {candidate.name: candidate.forecast() for candidate in plan.candidates}
+    dispatcher.work_off(lambda: Agenda(list(specs.values())))
+    results = {name: dispatcher.ledger.result(spec) for name, spec in specs.items()}
+    seconds = sum((each.total_seconds or 0) + (each.pace.start_seconds if each.pace else 0) for each in results.values())
+    return Forecaster(plan, results, dispatcher.ledger.folder, at_once), seconds / min(at_once, len(specs))
+
+
+def _within_budget(plan: "Plan", seconds: float, dispatcher: Dispatcher) -> "Plan":
+    forecaster, spent = _forecaster(plan, dispatcher)
+    study, given_up = fit(plan, forecaster, seconds, spent)
+    if given_up is None:
+        needed = format_duration(forecaster.forecast().seconds)
+        dispatcher.display.say(f"The whole study fits: it needs about {needed}.")
+        return plan
+    dispatcher.display.warn(given_up)
+    warnings = (Problem("warning", given_up), *plan.problems)
+    return _without_errors(_plan(study, load_task(study.data), dispatcher.ledger.folder, warnings))
+
+
+def _command(study: StudyLike, out: StrPath, overrides: list[str], budget: float | None = None) -> tuple[str, ...]:
+    if not isinstance(study, str | os.PathLike):
+        return ()
+    options = [word for override in overrides for word in ("--set", override)]
+    options += ["--budget", f"{budget:.0f}s"] if budget else []
+    return ("run", os.fspath(study), "--out", os.fspath(out), *options)

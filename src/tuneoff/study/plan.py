@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from tuneoff import __version__, engine, tasks
@@ -9,6 +10,7 @@ from tuneoff.errors import InputError
 from tuneoff.files import digest, replacing
 from tuneoff.spec import Candidate, DataRef, GenerateSettings, ModelSettings, RunSpec, Study, TrainSettings
 from tuneoff.store import StudyFolder
+from tuneoff.study.rates import Rates
 from tuneoff.study.rescore import metric_ref
 from tuneoff.telemetry import check_sinks
 
@@ -17,16 +19,40 @@ if TYPE_CHECKING:
 
 DEFAULT_STEPS = 200
 BASELINE_NAME = "untrained"
+# Far from the usual seeds, so that adding a seed to a study does not repeat its searches.
+_SEARCH_SEED = 1_000_003
 
 
 @dataclass(frozen=True)
 class CandidatePlan:
     name: str
     spec: RunSpec | None = None
-    """A final run of this candidate, still to be given its seed and its rate. None if it cannot run."""
+    """A final run of this candidate at its middle rate. None if it cannot run."""
     rates: tuple[float, ...] = ()
+    reserve_rates: tuple[float, ...] = ()
     parameters: "ParameterCount | None" = None
     error: str | None = None
+
+    @property
+    def template(self) -> RunSpec:
+        assert self.spec, "a plan with errors is not run"
+        return self.spec
+
+    def search(self, final_seeds: tuple[int, ...]) -> RunSpec | None:
+        """On a seed that no final run uses. A single rate needs no search."""
+        if len(self.rates) == 1:
+            return None
+        seed = next(seed for seed in count(_SEARCH_SEED) if seed not in final_seeds)
+        return self.template.with_training(lr=self.rates).model_copy(
+            update={"role": "search", "seed": seed, "reserve_rates": self.reserve_rates}
+            | {"general_text": None, "sinks": ()}
+        )
+
+    def finals(self, rate: float, seeds: tuple[int, ...]) -> list[RunSpec]:
+        return [self.template.with_training(lr=rate).model_copy(update={"seed": seed}) for seed in sorted(seeds)]
+
+    def forecast(self) -> RunSpec:
+        return self.template.model_copy(update={"role": "forecast", "sinks": ()})
 
 
 @dataclass(frozen=True)
@@ -121,16 +147,14 @@ class _Planner:
                 self.audits[spec.data.folder].splits["train"].rows, train.batch_size
             )
             steps = max(round(train.epochs * per_epoch), 1)
-        given_rates = (
-            train.lr if isinstance(train.lr, tuple) else (preset.lr if train.lr == "auto" else train.lr,)
-        )
-        rates = tuple(sorted(set(given_rates)))
+        rates = Rates.of(train.lr, preset.lr)
 
         loaded = self._model(model)
         method = engine.resolve_method(preset, candidate.options, loaded.skeleton, steps)
         spec = spec.model_copy(update={"method": method, "general_text": self._general_text(loaded)})
-        spec = spec.with_training(steps=steps, epochs=None, lr=rates[0])
-        return CandidatePlan(candidate.name, spec, rates, engine.vet_method(spec, loaded.skeleton))
+        spec = spec.with_training(steps=steps, epochs=None, lr=rates.middle)
+        parameters = engine.vet_method(spec, loaded.skeleton)
+        return CandidatePlan(candidate.name, spec, rates.tried, rates.reserve, parameters)
 
     def _spec(
         self, name: str, settings: ModelSettings, train: TrainSettings, generate: GenerateSettings

@@ -1,11 +1,11 @@
-"""Progress on stderr: a live line on a terminal, and plain lines elsewhere."""
+"""Progress on stderr: live lines on a terminal, and plain lines elsewhere."""
 
 import time
-from collections.abc import Callable
-from statistics import median
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Self
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -14,63 +14,21 @@ from rich.text import Text
 from tuneoff.report import format_duration, printable
 from tuneoff.spec import RunSpec
 from tuneoff.store import Progress, Result
+from tuneoff.study.estimate import Estimate
 
-_PLAIN_INTERVAL_SECONDS = 30
-
-
-class Estimate:
-    """Time left, from the runs that have ended or, before any has, from this one's pace."""
-
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._durations: dict[str, list[float]] = {}
-        self.start("")
-
-    def start(self, name: str) -> None:
-        self._name = name
-        self._started = self._clock()
-        self._first_seen: tuple[float, Progress] | None = None
-        self._phase_end: float | None = None
-
-    def observe(self, progress: Progress) -> None:
-        if not progress.total:
-            return
-        if not self._first_seen or self._first_seen[1].phase != progress.phase:
-            self._first_seen = self._clock(), progress
-        since, first = self._first_seen
-        if progress.done > first.done:
-            pace = (self._clock() - since) / (progress.done - first.done)
-            self._phase_end = self.elapsed + pace * (progress.total - progress.done)
-
-    def finish(self) -> None:
-        self._durations.setdefault(self._name, []).append(self.elapsed)
-
-    @property
-    def elapsed(self) -> float:
-        return self._clock() - self._started
-
-    def seconds_left(self, waiting: list[str]) -> float | None:
-        """For this run and for those that wait, which are given by their candidates' names."""
-        every = [seconds for durations in self._durations.values() for seconds in durations]
-        own = self._durations.get(self._name)
-        current = median(own) if own else self._phase_end or (median(every) if every else None)
-        if current is None:
-            return None
-        current = max(current, self._phase_end or 0, self.elapsed)
-        known = {name: median(durations) for name, durations in self._durations.items()}
-        known.setdefault(self._name, current)
-        return current - self.elapsed + sum(known.get(name, median(known.values())) for name in waiting)
+_LIVE_INTERVAL_SECONDS = 0.5
+_PLAIN_INTERVAL_SECONDS = 20
+_MOST_LINES = 16
 
 
 class Display:
-    """Shows a study's runs as they go. `waiting` holds a candidate's name for each run still to start."""
-
     def __init__(self, console: Console | None = None, *, quiet: bool = False) -> None:
         self._console = console or Console(stderr=True, quiet=quiet, highlight=False)
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._estimate = Estimate()
-        self._started = 0
-        self.waiting: list[str] = []
+        self._waiting: list[RunSpec] = []
+        self._titles: dict[str, str] = {}
+        self._shown_at = time.monotonic()
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -83,36 +41,58 @@ class Display:
     def say(self, message: str, style: str = "") -> None:
         self._console.print(Text(printable(message), style), soft_wrap=True)
 
-    def start(self, spec: RunSpec) -> None:
-        self._started += 1
-        self._title = f"[{self._started}/{self._started + len(self.waiting)}] {spec.label}"
-        self._said_at = time.monotonic()
-        self._estimate.start(spec.name)
-        if not self._console.is_terminal:
-            self.say(f"{self._title}: started")
+    def warn(self, message: str) -> None:
+        self.say(f"Warning: {message}", "yellow")
 
-    def update(self, progress: Progress) -> None:
-        self._estimate.observe(progress)
-        seconds = self._estimate.seconds_left(self.waiting)
-        doing = f"{progress.phase} {progress.done}/{progress.total}" if progress.total else progress.phase
-        left = "" if seconds is None else f", about {format_duration(max(round(seconds, -1), 5))} left"
-        if self._console.is_terminal:
-            line = Table.grid(padding=(0, 1))
-            bar = ProgressBar(total=progress.total or None, completed=progress.done, width=20)
-            line.add_row(Text(printable(self._title)), bar, Text(doing + left))
-            self._live.update(line, refresh=True)
-        elif time.monotonic() - self._said_at > _PLAIN_INTERVAL_SECONDS:
-            self._said_at = time.monotonic()
-            self.say(f"{self._title}: {doing}{left}")
+    def expect(self, waiting: Sequence[RunSpec]) -> None:
+        self._waiting = list(waiting)
+
+    def start(self, spec: RunSpec) -> None:
+        self._waiting.remove(spec)
+        place = len(self._titles) + 1
+        self._titles[spec.id] = f"[{place}/{place + len(self._waiting)}] {spec.label}"
+        self._estimate.start(spec)
+        if not self._console.is_terminal:
+            self.say(f"{self._titles[spec.id]}: started")
+            self._shown_at = time.monotonic()
+
+    def update(self, by_run_id: Mapping[str, Progress]) -> None:
+        for run_id, progress in by_run_id.items():
+            self._estimate.observe(run_id, progress)
+        live = self._console.is_terminal
+        if time.monotonic() - self._shown_at < (_LIVE_INTERVAL_SECONDS if live else _PLAIN_INTERVAL_SECONDS):
+            return
+        self._shown_at = time.monotonic()
+        seconds = self._estimate.seconds_left(self._waiting)
+        left = "" if seconds is None else f"about {format_duration(max(round(seconds, -1), 5))} left in all"
+        shown = {self._titles[run_id]: now for run_id, now in islice(by_run_id.items(), _MOST_LINES)}
+        if not live:
+            self.say("; ".join(filter(None, [*(f"{title}: {_doing(now)}" for title, now in shown.items()), left])))
+            return
+        lines = Table.grid(padding=(0, 1))
+        for title, now in shown.items():
+            bar = ProgressBar(total=now.total or None, completed=now.done, width=20)
+            lines.add_row(Text(printable(title)), bar, Text(printable(_doing(now))))
+        self._live.update(Group(lines, Text(left, "dim")), refresh=True)
 
     def finish(self, spec: RunSpec, result: Result) -> None:
-        took = format_duration(self._estimate.elapsed)
+        title = self._titles[spec.id]
+        took = format_duration(self._estimate.finish(spec, typical=result.status == "done"))
         if result.status != "done":
-            self.say(f"{self._title}: {result.status} after {took}. {result.cause}", "red")
+            self.say(f"{title}: {result.status} after {took}. {result.cause}", "red")
             return
-        if spec.role != "baseline":
-            self._estimate.finish()
-        found = f"{spec.metric.name} {result.score:.3f}" if result.score is not None else "validated"
-        self.say(f"{self._title}: {found} in {took}")
+        self.say(f"{title}: {_found(spec, result)} in {took}")
+        for retry in result.retries[-1:]:
+            self.warn(retry)
         if result.device_shared:
-            self.say("Warning: another process used the GPU, so this run's costs are marked.", "yellow")
+            self.warn("another process used the GPU, so this run's costs are marked.")
+
+
+def _doing(progress: Progress) -> str:
+    return f"{progress.phase} {progress.done}/{progress.total}" if progress.total else progress.phase
+
+
+def _found(spec: RunSpec, result: Result) -> str:
+    if search := result.search:
+        return f"chose the rate {search.lr:g} of {len({trial.lr for trial in search.trials})} tried"
+    return "measured" if result.score is None else f"{spec.metric.name} {result.score:.3f}"

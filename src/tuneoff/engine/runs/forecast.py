@@ -8,10 +8,11 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 
 from tuneoff.engine import evaluate
-from tuneoff.engine.examples import Ids, step_order
+from tuneoff.engine.examples import Ids, Tokens, step_order
 from tuneoff.engine.paths import Request
 from tuneoff.engine.runs.course import Course, apply_method, start_training
 from tuneoff.engine.runs.final import save_weights
@@ -23,16 +24,17 @@ from tuneoff.store import Pace
 _MOST_STEPS_SURVEYED = 10_000
 _TYPICAL_STEPS = 3
 _VALIDATION_EXAMPLES = 48
+_PASSAGES = 4
 _DECODED_TOKENS = 6
 
 
 def run_forecast(run: Run) -> None:
     spec = run.spec
+    pace = {"start_seconds": time.time() - psutil.Process().create_time()}
     run.load()
-    run.bare_loss()
     apply_method(run, spec.lr)
     course = Course(run, start_training(run, spec.lr), run.folder.checkpoints("forecast"))
-    pace = {"step_seconds": _step_seconds(run, course.training)}
+    pace["step_seconds"] = _step_seconds(run, course.training)
 
     course.training.step = min(course.training.step, spec.steps - 1)  # So that the optimizer is saved too.
     pace["resume_seconds"] = _timed(run, course.save)
@@ -43,7 +45,13 @@ def run_forecast(run: Run) -> None:
     if run.team.leads:
         remove(run.folder.checkpoints("forecast").path)
 
-    pace["loss_seconds_per_token"] = _loss_seconds_per_token(run)
+    validation = run.data.splits["validation"]
+    sample = evaluate.examples_of(validation, run.trainee, _spread(len(validation), _VALIDATION_EXAMPLES))
+    pace["loss_seconds_per_token"] = _loss_seconds_per_token(run, sample)
+    if spec.general_text:
+        passages = run.study.read_general_text(spec.general_text)[:_PASSAGES]
+        sample = [Tokens.all_trained(passage).tail(run.trainee.context_length) for passage in passages]
+        pace["general_seconds_per_token"] = _loss_seconds_per_token(run, sample)
     if run.metric.generates:
         pace |= _generation_pace(run)
     run.findings["pace"] = Pace.model_validate(pace)
@@ -66,9 +74,7 @@ def _step_seconds(run: Run, training: Training) -> float:
     return float(seconds * mean_tokens / sum(lengths[step].sum() for step in typical))
 
 
-def _loss_seconds_per_token(run: Run) -> float:
-    split = run.data.splits["validation"]
-    examples = evaluate.examples_of(split, run.trainee, _spread(len(split), _VALIDATION_EXAMPLES))
+def _loss_seconds_per_token(run: Run, examples: Sequence[Tokens]) -> float:
     with run.evaluation("validate"):
         seconds = _timed(run, lambda: evaluate.mean_loss(run.loss_path, examples, team=run.team))
     return seconds / sum(map(len, examples))

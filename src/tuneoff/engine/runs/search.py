@@ -16,11 +16,16 @@ from tuneoff.store import Progress, Search, Trial
 _LEAST_SAMPLE = 64
 
 
-def rungs_of(spec: RunSpec) -> list[int]:
+def _rungs(spec: RunSpec) -> list[int]:
     return halving.rungs(spec.steps, warmup_steps(spec.train, spec.steps))
 
 
-def sample_size(spec: RunSpec) -> int:
+def search_stretches(spec: RunSpec) -> list[int]:
+    """The steps between one validation and the next, over all trials of a search that does not widen."""
+    return halving.planned_steps(len(spec.rates), _rungs(spec))
+
+
+def search_sample_size(spec: RunSpec) -> int:
     """How many validation examples judge a trial. All of them could cost more than its training."""
     return max(spec.steps * spec.train.batch_size // 4, _LEAST_SAMPLE)
 
@@ -30,7 +35,7 @@ def run_search(run: Run) -> None:
     run.load()
     apply_method(run, spec.rates[0])
     trials = _Trials(run)
-    search = halving.halve(spec.rates, spec.reserve_rates, rungs_of(spec), trials, spec.metric.higher_is_better)
+    search = halving.halve(spec.rates, spec.reserve_rates, _rungs(spec), trials, spec.metric.higher_is_better)
     run.findings |= {"search": search, "steps": trials.steps_taken}
     if search.lr is None:
         lowest = min(trial.lr for trial in search.trials)
@@ -44,9 +49,9 @@ class _Trials:
         self.run = run
         self._stored = list(run.team.leaders(run.folder.read_search()).trials)
         self._reached: dict[float, int] = {}
-        self._planned = sum(halving.planned_steps(len(run.spec.rates), rungs_of(run.spec)))
+        self._planned = sum(search_stretches(run.spec))
         rows = len(run.data.splits["validation"])
-        self._sample = sorted(np.random.default_rng(0).permutation(rows)[: sample_size(run.spec)].tolist())
+        self._sample = sorted(np.random.default_rng(0).permutation(rows)[: search_sample_size(run.spec)].tolist())
         self._start = run.folder.checkpoints("start")
         self._lr: float | None = None
         self._course = Course(run, start_training(run, run.spec.rates[0]), self._start)

@@ -1,0 +1,112 @@
+"""Fit a study to the time that there is, by the same cuts for every candidate."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tuneoff.errors import InputError
+from tuneoff.report import format_duration
+from tuneoff.spec import Candidate, Options, Study
+from tuneoff.study.forecast import Cuts, Forecaster
+
+if TYPE_CHECKING:
+    from tuneoff.study.plan import CandidatePlan, Plan
+
+# A forecast can be short, and a search may widen.
+_PLANNED_SHARE = 0.85
+_FEWEST_TEST_ROWS = 200
+_FEWEST_STEPS = 10
+_UNIT_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_PART = r"(\d{1,9}(?:\.\d+)?|\.\d+)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+
+
+def parse_duration(given: str | float) -> float:
+    """Seconds, from a number of them or from text such as `2h` or `1h 30m`."""
+    if not isinstance(given, str):
+        seconds = float(given)
+    elif re.fullmatch(f"(?:{_PART}){{1,4}}", text := given.strip().lower()):
+        seconds = sum(float(count) * _UNIT_SECONDS[unit[0]] for count, unit in re.findall(_PART, text))
+    else:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise InputError(f"--budget: {given!r} is not a length of time. Write it as 2h, 45m or 1h30m.")
+    return seconds
+
+
+def fit(plan: "Plan", forecaster: Forecaster, budget: float, spent: float) -> tuple[Study, str | None]:
+    """The study to run, and a sentence on what it gave up, if anything. `spent` went on the forecast."""
+    whole = forecaster.whole
+    for cuts in _ever_deeper(whole, min(candidate.template.steps for candidate in plan.candidates)):
+        needed = spent + forecaster.forecast(cuts).seconds / _PLANNED_SHARE
+        if needed <= budget:
+            break
+    else:
+        raise InputError(
+            f"--budget: this study cannot fit in {format_duration(budget)}. Cut as far as it goes "
+            f"({_describe(cuts, plan, whole) or 'it has nothing to give up'}), it needs about "
+            f"{format_duration(needed)}. Allow more time, or name fewer candidates or a smaller model."
+        )
+    if not (given_up := _describe(cuts, plan, whole)):
+        return plan.study, None
+    full = format_duration(forecaster.forecast().seconds)
+    return _cut(plan, cuts, whole), (
+        f"To fit in {format_duration(budget)}, where the whole study needs about {full}, "
+        f"every candidate had {given_up}."
+    )
+
+
+def _ever_deeper(cuts: Cuts, shortest: int) -> Iterator[Cuts]:
+    """What harms the verdict least goes first. Fair rates go last, and two seeds always stay."""
+    fewest_rows = min(_FEWEST_TEST_ROWS, cuts.test_rows)
+
+    def down_to(seeds: int, rows: int, share: float) -> Iterator[Cuts]:
+        nonlocal cuts
+        while cuts.seeds > seeds:
+            yield (cuts := replace(cuts, seeds=cuts.seeds - 1))
+        while cuts.test_rows > rows:
+            yield (cuts := replace(cuts, test_rows=max(cuts.test_rows * 9 // 10, rows)))
+        while cuts.step_share > share and shortest * (cuts.step_share - 0.05) >= _FEWEST_STEPS:
+            yield (cuts := replace(cuts, step_share=round(cuts.step_share - 0.05, 2)))
+
+    yield cuts
+    yield from down_to(seeds=3, rows=max(cuts.test_rows // 2, fewest_rows), share=0.5)
+    yield from down_to(seeds=2, rows=fewest_rows, share=0.25)
+    yield (cuts := replace(cuts, search=False))
+    yield from down_to(seeds=2, rows=min(fewest_rows, _FEWEST_TEST_ROWS // 4), share=0.05)
+
+
+def _describe(cuts: Cuts, plan: "Plan", whole: Cuts) -> str:
+    planned = {candidate.template.steps for candidate in plan.candidates}
+    steps = (
+        f"{cuts.steps(min(planned)):,} of {min(planned):,} steps"
+        if len(planned) == 1
+        else f"{cuts.step_share:.0%} of its steps"
+    )
+    searched = any(len(candidate.rates) > 1 for candidate in plan.candidates)
+    parts = {
+        f"{cuts.seeds} of {whole.seeds} seeds": cuts.seeds < whole.seeds,
+        f"{cuts.test_rows:,} of {whole.test_rows:,} test rows": cuts.test_rows < whole.test_rows,
+        steps: cuts.step_share < 1,
+        "an untuned rate in place of a search": searched and not cuts.search,
+    }
+    return ", ".join(part for part, was_cut in parts.items() if was_cut)
+
+
+def _cut(plan: "Plan", cuts: Cuts, whole: Cuts) -> Study:
+    study, data = plan.study, plan.study.data
+    if cuts.test_rows < whole.test_rows:
+        data = data.model_copy(update={"limit": data.limit.model_copy(update={"test": cuts.test_rows})})
+    candidates = tuple(map(_cut_candidate, study.candidates, plan.candidates, [cuts] * len(plan.candidates)))
+    return study.model_copy(update={"seeds": study.seeds[: cuts.seeds], "data": data, "candidates": candidates})
+
+
+def _cut_candidate(candidate: Candidate, planned: "CandidatePlan", cuts: Cuts) -> Candidate:
+    spec = planned.template
+    train: Options = {} if cuts.search else {"lr": spec.lr}
+    if cuts.step_share < 1:
+        train |= {"steps": cuts.steps(spec.steps), "epochs": None}
+        if spec.train.warmup >= 1:
+            train["warmup"] = cuts.steps(int(spec.train.warmup))
+    return candidate.model_copy(update={"train": candidate.train | train})

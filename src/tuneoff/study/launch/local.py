@@ -1,0 +1,64 @@
+"""Runs on this machine: one for each GPU, or else one at a time."""
+
+import os
+from dataclasses import dataclass
+
+from tuneoff.errors import InputError
+from tuneoff.spec import RunSpec
+from tuneoff.store import RunFolder
+from tuneoff.study.launch.interface import Job
+from tuneoff.study.launch.process import WorkerProcess
+
+# The variables that hide GPUs from a process. Of two that are set, the later one counts.
+_MASKS = {"cuda": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "xpu": ("ZE_AFFINITY_MASK",)}
+
+
+@dataclass(frozen=True)
+class Machine:
+    threads: int
+    gpus: tuple[str, ...] = ()
+    mask: str = ""
+    """The environment variable that lists the GPUs which a process may see."""
+
+    @classmethod
+    def here(cls) -> "Machine":
+        import torch
+
+        from tuneoff.toolkit import best_device
+
+        device = best_device()
+        if device.type not in _MASKS:
+            return cls(torch.get_num_threads())
+        masks, count = _MASKS[device.type], torch.get_device_module(device).device_count()
+        mask = next((mask for mask in reversed(masks) if mask in os.environ), masks[0])
+        names = os.environ[mask].split(",") if mask in os.environ else map(str, range(count))
+        return cls(torch.get_num_threads(), tuple(names)[:count], mask)
+
+
+class LocalLauncher:
+    def __init__(self, hang_seconds: float, machine: Machine | None = None) -> None:
+        self._hang_seconds = hang_seconds
+        self._machine = machine or Machine.here()
+        self._under_way: dict[Job, list[str]] = {}
+
+    def capacity(self, processes: int) -> int:
+        gpus = len(self._machine.gpus)
+        if 0 < gpus < processes:
+            raise InputError(
+                f"train.processes: {processes} processes need as many GPUs, and this machine has {gpus}. "
+                "Lower it, or use --prepare and start torchrun on several machines."
+            )
+        return gpus // processes or 1
+
+    def start(self, spec: RunSpec, folder: RunFolder) -> Job | None:
+        machine, processes = self._machine, spec.train.processes
+        self._under_way = {job: gpus for job, gpus in self._under_way.items() if not job.has_ended()}
+        free = [gpu for gpu in machine.gpus if not any(gpu in gpus for gpus in self._under_way.values())]
+        if len(free) < processes if machine.gpus else self._under_way:
+            return None
+        environment = {machine.mask: ",".join(free[:processes])} if machine.gpus else {}
+        if (sharers := len(machine.gpus) or processes) > 1:
+            environment["OMP_NUM_THREADS"] = str(max(machine.threads // sharers, 1))
+        job = WorkerProcess(spec, folder, self._hang_seconds, environment)
+        self._under_way[job] = free[:processes]
+        return job

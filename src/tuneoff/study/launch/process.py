@@ -1,0 +1,118 @@
+"""One run's worker process. Its memory and time are its own, and its crash is not ours."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from tuneoff.files import why_unwritable
+from tuneoff.spec import RunSpec
+from tuneoff.store import Progress, Result, RunFolder
+from tuneoff.study.launch.watchdog import Watchdog, family, processor_seconds
+
+_WATCH_SECONDS = 1
+_LOG_TAIL_BYTES = 4096
+_CANCELED = Result(status="canceled", cause="The study was interrupted.")
+
+
+class WorkerProcess:
+    def __init__(
+        self, spec: RunSpec, folder: RunFolder, hang_seconds: float, environment: Mapping[str, str]
+    ) -> None:
+        self._folder = folder
+        self._verdict: Result | None = None
+        self._kills_before = _kernel_kills()
+        # The worker finds modules where we do, such as a scorer's beside a script.
+        paths = {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path), "PYTHONSAFEPATH": "1"}
+        with folder.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                _command(spec.train.processes, folder),
+                stdin=subprocess.PIPE,  # It ends when this closes, so it cannot outlive us.
+                stdout=log,
+                stderr=log,
+                env=_team_defaults(spec.train.processes) | os.environ | paths | dict(environment),
+                start_new_session=True,  # Ctrl-C reaches it once, from us.
+            )
+        self._watchdog = Watchdog(hang_seconds, partial(processor_seconds, self._process.pid))
+        self._watched_at = time.monotonic()
+
+    def has_ended(self) -> bool:
+        if self._process.poll() is None:
+            self._watch()
+            return False
+        if self._process.stdin and not self._process.stdin.closed:
+            self._process.stdin.close()
+            if self._folder.read_result().status == "pending":
+                self._folder.write_result(self._verdict or self._post_mortem())
+        return True
+
+    def progress(self) -> Progress:
+        return self._folder.read_progress() or Progress(phase="start")
+
+    def interrupt(self) -> None:
+        self._verdict = self._verdict or _CANCELED
+        self._process.terminate()
+
+    def kill(self) -> None:
+        self._verdict = self._verdict or _CANCELED
+        if self._process.poll() is None:
+            for process in family(self._process.pid):
+                with suppress(psutil.Error):
+                    process.kill()
+            self._process.wait()
+
+    def _watch(self) -> None:
+        if time.monotonic() - self._watched_at > _WATCH_SECONDS:
+            self._watched_at = time.monotonic()
+            if objection := self._watchdog.objection(self.progress()):
+                self._verdict = self._verdict or Result(status="failed", cause=objection)
+                self.kill()
+
+    def _post_mortem(self) -> Result:
+        """The result of a worker that died without writing one."""
+        status, where = self._process.returncode, f"in its {self.progress().phase} phase"
+        with self._folder.log.open("rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
+            last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if reason := why_unwritable(OSError(last_words)):
+            return Result(status="canceled", cause=reason, bad_input=True)
+        # torchrun turns its workers' signals into an exit status of its own.
+        if status in (-signal.SIGKILL, 1) and _kernel_kills() > self._kills_before:
+            return Result(status="out_of_memory", cause=f"The kernel killed the worker {where}: no memory left.")
+        if status >= 0:
+            cause = f"The worker exited with status {status} {where}. See {self._folder.log.name} in its folder."
+        else:
+            hint = " The kernel sends that when memory runs out." if -status == signal.SIGKILL else ""
+            cause = f"The worker was ended {where} by signal {-status} ({signal.strsignal(-status)}).{hint}"
+        return Result(status="failed", cause=cause)
+
+
+def _command(processes: int, folder: RunFolder) -> list[str]:
+    worker = ["-m", "tuneoff.worker", str(folder.path.absolute()), "--end-with-stdin"]
+    if processes == 1:
+        return [sys.executable, "-u", *worker]
+    on_loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}", *on_loopback, *worker]
+
+
+def _team_defaults(processes: int) -> dict[str, str]:
+    if processes == 1:
+        return {}
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    return {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+
+
+def _kernel_kills() -> int:
+    """How many processes Linux has killed for lack of memory."""
+    with suppress(OSError):
+        for line in Path("/proc/vmstat").read_text().splitlines():
+            if line.startswith("oom_kill "):
+                return int(line.split()[1])
+    return 0
