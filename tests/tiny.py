@@ -23,8 +23,19 @@ ARCHITECTURES = {
     "mistral": _DECODER | {"sliding_window": 6},
     "gemma2": _DECODER | {"head_dim": 16, "sliding_window": 6, "attn_logit_softcapping": 0.05},
     "gemma3_text": _DECODER | {"head_dim": 16, "sliding_window": 6, "sliding_window_pattern": 2},
+    "granite": _DECODER | {"logits_scaling": 0.25, "attention_multiplier": 0.5},
+    "cohere": _DECODER | {"logit_scale": 4.0},
     "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 1024},
     "bloom": {"hidden_size": 64, "n_layer": 2, "n_head": 4},
+    "lfm2": _DECODER | {"layer_types": ["conv", "full_attention"]},
+    "gpt_oss": _DECODER | {"head_dim": 16, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "qwen2_moe": _DECODER
+    | {
+        "num_experts": 2,
+        "num_experts_per_tok": 1,
+        "moe_intermediate_size": 32,
+        "shared_expert_intermediate_size": 64,
+    },
 }
 
 

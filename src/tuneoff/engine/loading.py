@@ -9,7 +9,7 @@ from typing import Any
 
 import huggingface_hub
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from tuneoff.engine.quantization import QUANTIZED, quantization_config, ready_to_train
 from tuneoff.errors import InputError
@@ -18,6 +18,7 @@ from tuneoff.spec import ModelSettings
 from tuneoff.toolkit import parse_dtype
 
 _HUB_TIMEOUT_SECONDS = 10
+_NOT_CAUSAL = "it is not a causal language model. Name a decoder, such as a Llama, a Qwen or GPT-2."
 _WEIGHT_SUFFIXES = {".safetensors", ".bin"}
 _MODEL_SUFFIXES = _WEIGHT_SUFFIXES | {".json", ".model", ".txt", ".jinja", ".tiktoken", ".py"}
 
@@ -82,6 +83,10 @@ def load_skeleton(settings: ModelSettings) -> Any:
     """The model's modules and shapes on the meta device: no weights are read."""
     with _explained(settings, "model"):
         config = AutoConfig.from_pretrained(settings.name, **_source(settings))
+        # transformers has causal classes for BERT and BART too, but their checkpoints were not made for them.
+        sees_ahead = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+        if sees_ahead or config.is_encoder_decoder:
+            raise ValueError(_NOT_CAUSAL)
         with torch.device("meta"):
             return AutoModelForCausalLM.from_config(
                 config,
@@ -99,7 +104,14 @@ def load_model(settings: ModelSettings, device: torch.device) -> Any:
         options["quantization_config"] = quantization_config(settings)
     dtype = torch.float32 if quantized else parse_dtype(settings.dtype)
     with _explained(settings, "weights"):
-        model = AutoModelForCausalLM.from_pretrained(settings.name, dtype=dtype, **options)
+        model, report = AutoModelForCausalLM.from_pretrained(
+            settings.name, dtype=dtype, output_loading_info=True, **options
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"model: {settings.name} lacks {len(missing)} of its weights, such as {missing[0]}, which would "
+            "start at random. Name a complete causal language model."
+        )
     return ready_to_train(model) if quantized else model
 
 
@@ -118,5 +130,5 @@ def _explained(settings: ModelSettings, part: str) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             reason = "it needs its own code to run. If you trust it, set model.trust_remote_code: true."
         elif "Unrecognized configuration class" in reason:
-            reason = "it is not a causal language model."
+            reason = _NOT_CAUSAL
         raise InputError(f"model: cannot load the {part} of {settings.name}: {reason}") from error

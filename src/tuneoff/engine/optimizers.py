@@ -15,7 +15,14 @@ from tuneoff.spec import TrainSettings
 
 _ADAMW_WEIGHT_DECAY = inspect.signature(AdamW).parameters["weight_decay"].default
 _SCHEDULERS = {"cosine": "cosine", "linear": "linear", "constant": "constant_with_warmup"}
-_TORCH_OPTIMIZERS = {
+# The usual 1e-8 is zero in float16, as are most squared gradients, and the update divides by their sum.
+_FLOAT16_EPS = 1e-4
+_OWN_KIND_OF_EPS = ("Adafactor", "Muon")
+_MORE_OPTIONS = {
+    "lora+": ["loraplus_lr_ratio", "loraplus_lr_embedding", "loraplus_weight_decay"],
+    "riemannian": ["reg"],
+}
+_TORCH_OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     name: kind
     for name, kind in vars(torch.optim).items()
     if isinstance(kind, type) and issubclass(kind, Optimizer) and kind is not Optimizer
@@ -28,8 +35,11 @@ def _lora_plus(model: Any, lr: float, weight_decay: float = _ADAMW_WEIGHT_DECAY,
     return create_loraplus_optimizer(model, AdamW, lr=lr, **options)
 
 
-def _lora_fa(model: Any, lr: float, weight_decay: float = _ADAMW_WEIGHT_DECAY) -> Any:
-    return create_lorafa_optimizer(model, lr=lr, weight_decay=weight_decay)
+def _lora_fa(model: Any, lr: float, weight_decay: float = _ADAMW_WEIGHT_DECAY, **options: Any) -> Any:
+    optimizer = create_lorafa_optimizer(model, lr=lr, weight_decay=weight_decay)
+    for group in optimizer.param_groups:
+        group.update(options)  # PEFT's function does not pass betas or eps on.
+    return optimizer
 
 
 def _riemannian(model: Any, lr: float, **options: Any) -> Any:
@@ -58,31 +68,45 @@ def optimizer_name(given: str) -> str:
 def make_optimizer(model: Any, settings: TrainSettings, lr: float) -> Optimizer:
     """Count trainable parameters only after this: LoRA-FA freezes half of them."""
     name = optimizer_name(settings.optimizer)
-    options = {
+    options: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value
         for key, value in settings.optimizer_options.items()
         if value is not None
     }
+    known = _option_names(name)
+    for key in options:
+        if key not in known:
+            raise InputError(f"train.optimizer_options: {name} has no option {key!r}. {suggest(key, known)}")
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    if name in _LORA_OPTIMIZERS:
+        _require_lora(name, model)
+    if "eps" in known and name not in _OWN_KIND_OF_EPS and any(w.dtype == torch.float16 for w in weights):
+        options = {"eps": _FLOAT16_EPS} | options
+    if "fused" in known and "foreach" not in options and all(map(_can_fuse, weights)):
+        options = {"fused": True} | options
     try:
-        if name not in _LORA_OPTIMIZERS:
-            return _torch_optimizer(name, model, lr, options)
-        if not any("lora_B" in weight for weight, _ in model.named_parameters()):
-            raise ValueError("it needs a LoRA adapter")
-        return _LORA_OPTIMIZERS[name](model, lr, **options)
+        if name in _LORA_OPTIMIZERS:
+            return _LORA_OPTIMIZERS[name](model, lr, **options)
+        return _TORCH_OPTIMIZERS[name](weights, lr=lr, **options)
     except (TypeError, ValueError, IndexError) as error:
         raise InputError(f"train.optimizer_options: {name} refuses this set-up: {error}") from error
 
 
-def _torch_optimizer(name: str, model: Any, lr: float, options: dict[str, Any]) -> Optimizer:
-    kind = _TORCH_OPTIMIZERS[name]
-    known = [key for key in inspect.signature(kind).parameters if key not in ("params", "lr")]
-    for key in options:
-        if key not in known:
-            raise ValueError(f"it has no option {key!r}. {suggest(key, known)}")
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    if "fused" in known and "foreach" not in options and all(map(_can_fuse, weights)):
-        options = {"fused": True} | options
-    return kind(weights, lr=lr, **options)  # type: ignore[call-arg]
+def _option_names(name: str) -> list[str]:
+    if name == "lora-fa":
+        return ["betas", "eps", "weight_decay"]
+    signature = inspect.signature(_TORCH_OPTIMIZERS.get(name, AdamW))
+    return [key for key in signature.parameters if key not in ("params", "lr")] + _MORE_OPTIONS.get(name, [])
+
+
+def _require_lora(name: str, model: Any) -> None:
+    parts = {part for path, _ in model.named_parameters() for part in path.split(".") if "lora" in part}
+    if "lora_B" not in parts:
+        raise InputError(f"train.optimizer: {name} needs a LoRA adapter. Give it only to such a candidate.")
+    # It pairs off all of an adapter's weights in their order, so a third one would put it out of step.
+    with_bias = any("lora_B" in path and path.endswith("bias") for path, _ in model.named_parameters())
+    if name == "lora-fa" and (parts != {"lora_A", "lora_B"} or with_bias):
+        raise InputError("train.optimizer: lora-fa needs plain LoRA, with only A and B. Use AdamW here.")
 
 
 def _can_fuse(weight: torch.Tensor) -> bool:

@@ -9,6 +9,7 @@ import warnings
 import torch
 from transformers import GenerationConfig
 
+from tuneoff.engine.loading import load_tokenizer
 from tuneoff.engine.methods.sizes import misfits
 from tuneoff.engine.optimizers import optimizer_name
 from tuneoff.engine.quantization import QUANTIZED, preload_bitsandbytes
@@ -80,13 +81,10 @@ def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | Non
     """
     if problems := misfits(spec.method, skeleton):
         raise InputError(" ".join(problems))
-    in_cache = spec.method.peft_type in ("PREFIX_TUNING", "CARTRIDGE")
-    if spec.train.prefix_text and not in_cache:
-        raise InputError("train.prefix_text is for prefix tuning. Move it to that candidate's `train`.")
-    if spec.train.activation_checkpointing and in_cache:
-        raise InputError("prefix tuning cannot use activation checkpointing. Turn it off for this candidate.")
+    _vet_prefix(spec)
     try:
         with (
+            torch.random.fork_rng([]),  # Vetting runs in the caller's process, and seeds it.
             torch.device("meta"),
             warnings.catch_warnings(action="ignore"),
             contextlib.redirect_stdout(io.StringIO()),
@@ -103,3 +101,22 @@ def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | Non
             "this method sees later tokens, so its loss does not compare. Score its outputs instead."
         )
     return count_parameters(trainee.model)
+
+
+def _vet_prefix(spec: RunSpec) -> None:
+    in_cache = spec.method.peft_type in ("PREFIX_TUNING", "CARTRIDGE")
+    if spec.train.activation_checkpointing and in_cache:
+        raise InputError("prefix tuning cannot use activation checkpointing. Turn it off for this candidate.")
+    if not spec.train.prefix_text:
+        return
+    if not in_cache:
+        raise InputError("train.prefix_text is for prefix tuning. Move it to that candidate's `train`.")
+    if spec.method.options.get("prefix_projection"):
+        raise InputError("train.prefix_text cannot start a projected prefix. Turn prefix_projection off.")
+    found = len(load_tokenizer(spec.model)(spec.train.prefix_text)["input_ids"])
+    wanted = spec.method.options["num_virtual_tokens"]
+    if isinstance(wanted, int) and found < wanted:
+        raise InputError(
+            f"train.prefix_text has {found} tokens, too few to fill a prefix of {wanted}. "
+            f"Write a longer text, or set options.num_virtual_tokens to {found}."
+        )

@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tuneoff.engine.methods.configure import wrap
-from tuneoff.engine.methods.quirks import quirks_of
+from tuneoff.engine.methods.quirks import quirks_of, require_trainable
 from tuneoff.engine.optimizers import make_optimizer
 from tuneoff.engine.quantization import preload_bitsandbytes
 from tuneoff.engine.trainee import Trainee
@@ -28,12 +28,16 @@ def make_trainable(bare: Any, spec: RunSpec) -> tuple[Trainee, Optimizer]:
         preload_bitsandbytes()
     seed_everything(spec.seed)
     if settings.activation_checkpointing:
+        if not bare.supports_gradient_checkpointing:
+            raise InputError(f"train.activation_checkpointing: {type(bare).__name__} lacks it. Turn it off.")
         bare.activation_checkpointing_enable()
     model = wrap(bare, spec.method, spec.model)
     if settings.freeze:
-        freeze_layers(model, list(settings.freeze))
-    if not any(weight.requires_grad and weight.numel() for weight in model.parameters()):
-        raise InputError("nothing is left to train. Check the method's options and train.freeze.")
+        try:
+            freeze_layers(model, list(settings.freeze))
+        except InputError as error:
+            raise InputError(f"train.freeze: {error}") from None
+    require_trainable(model)
     optimizer = make_optimizer(model, settings, spec.lr)
     return as_trainee(model, settings), optimizer
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import Any
 
-import numpy as np
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
@@ -13,6 +13,18 @@ from tuneoff.spec import Options
 
 UNTUNED_RATE = 1e-3
 """The starting rate of a PEFT type that has no preset."""
+
+
+def linear_shapes(model: Any) -> dict[str, tuple[int, int]]:
+    """The input and output width of each linear layer but the output head, by its dotted name."""
+    head = model.get_output_embeddings()
+    return {
+        name: (module.in_features, module.out_features)
+        if isinstance(module, nn.Linear)
+        else (module.nx, module.nf)
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear | Conv1D) and module is not head
+    }
 
 
 @dataclass(frozen=True)
@@ -29,17 +41,14 @@ class Fit:
 
     @property
     def shapes(self) -> dict[str, tuple[int, int]]:
-        """The input and output width of each linear layer but the output head, by its dotted name."""
-        head = self.model.get_output_embeddings()
-        return {
-            name: (module.nx, module.nf)
-            if isinstance(module, Conv1D)
-            else (module.in_features, module.out_features)
-            for name, module in self.model.named_modules()
-            if isinstance(module, nn.Linear | Conv1D) and module is not head
-        }
+        return linear_shapes(self.model)
 
     def rank(self, wanted: int) -> int:
+        """Within a typical layer's widths. One narrow gate must not lower the rank of all the others."""
+        return min(wanted, median_low(min(shape) for shape in self.shapes.values()))
+
+    def strict_rank(self, wanted: int) -> int:
+        """Within every layer's widths, for the methods that cannot exceed them."""
         return min(wanted, *(min(shape) for shape in self.shapes.values()))
 
     def block(self, wanted: int) -> int:
@@ -60,12 +69,17 @@ class Preset:
 _ALL_LINEAR: Options = {"target_modules": "all-linear"}
 
 
-def _lora(alpha_per_rank: int = 2, **extra: Any) -> Callable[[Fit], Options]:
+def _lora(**extra: Any) -> Callable[[Fit], Options]:
     def options(fit: Fit) -> Options:
         rank = fit.number("r", fit.rank(16))
-        return _ALL_LINEAR | {"r": rank, "lora_alpha": alpha_per_rank * rank} | extra
+        return _ALL_LINEAR | {"r": rank, "lora_alpha": 2 * rank} | extra
 
     return options
+
+
+def _pissa(fit: Fit) -> Options:
+    rank = fit.number("r", fit.strict_rank(16))
+    return _ALL_LINEAR | {"r": rank, "lora_alpha": rank, "init_lora_weights": "pissa"}
 
 
 def _rslora(fit: Fit) -> Options:
@@ -74,10 +88,11 @@ def _rslora(fit: Fit) -> Options:
 
 
 def _adalora(fit: Fit) -> Options:
-    rank = fit.number("target_r", fit.rank(16))
+    rank = fit.number("target_r", max(fit.number("init_r", fit.rank(24)) * 2 // 3, 1))
     steps = fit.number("total_step", fit.steps)
     schedule: Options = {"tinit": steps // 10, "tfinal": steps * 3 // 10, "deltaT": max(steps // 100, 1)}
-    return _ALL_LINEAR | {"target_r": rank, "init_r": rank * 3 // 2, "lora_alpha": 2 * rank} | schedule
+    ranks: Options = {"target_r": rank, "init_r": math.ceil(rank * 1.5), "lora_alpha": 2 * rank}
+    return _ALL_LINEAR | ranks | schedule
 
 
 def _lycoris(rank: int) -> Callable[[Fit], Options]:
@@ -126,27 +141,31 @@ def _virtual(**extra: Any) -> Callable[[Fit], Options]:
     return lambda _: {"num_virtual_tokens": 20} | extra
 
 
+def _prompt(fit: Fit) -> Options:
+    start = "TEXT" if fit.given.get("prompt_tuning_init_text") else "SAMPLE_VOCAB"
+    return _virtual(prompt_tuning_init=start)(fit)
+
+
 def _adaption_prompt(fit: Fit) -> Options:
     return {"adapter_layers": fit.model.config.get_text_config().num_hidden_layers, "adapter_len": 10}
 
 
 def _frequencies(fit: Fit) -> Options:
-    return _ALL_LINEAR | {"n_frequency": min(2048, fit.rank(2048) ** 2 // 4)}
+    return _ALL_LINEAR | {"n_frequency": min(2048, max(fit.strict_rank(2048) ** 2 // 4, 1))}
 
 
 def _boundary_tokens(fit: Fit) -> Options:
     config = fit.model.config.get_text_config()
-    ids = np.hstack([getattr(config, name, None) for name in ("bos_token_id", "eos_token_id")])
-    return {"token_indices": [int(token) for token in dict.fromkeys(ids) if token is not None]}
+    named = [getattr(config, name, None) for name in ("bos_token_id", "eos_token_id")]
+    ids = [token for one in named for token in (one if isinstance(one, list) else [one])]
+    return {"token_indices": [token for token in dict.fromkeys(ids) if token is not None]}
 
 
 PRESETS = {
     "lora": Preset("LORA", 1e-3, "LoRA of rank 16 on all linear layers", _lora()),
     "rslora": Preset("LORA", 1e-3, "LoRA whose scale follows the square root of its rank", _rslora),
     "dora": Preset("LORA", 1e-3, "LoRA with a learned magnitude for each output", _lora(use_dora=True)),
-    "pissa": Preset(
-        "LORA", 2e-4, "LoRA started from the top singular vectors", _lora(1, init_lora_weights="pissa")
-    ),
+    "pissa": Preset("LORA", 2e-4, "LoRA started from the top singular vectors", _pissa),
     "qlora": Preset("LORA", 1e-3, "LoRA on 4-bit (nf4) weights", _lora(), model={"dtype": "int4"}),
     "lora+": Preset(
         "LORA", 2e-4, "LoRA with a 16 times higher rate for B", _lora(), train={"optimizer": "lora+"}
@@ -170,9 +189,7 @@ PRESETS = {
         lambda fit: _ALL_LINEAR | {"r": fit.block(32)},
     ),
     "ln-tuning": Preset("LN_TUNING", 1e-2, "Only the normalisation layers", _norms),
-    "prompt-tuning": Preset(
-        "PROMPT_TUNING", 3e-2, "20 learned input embeddings", _virtual(prompt_tuning_init="SAMPLE_VOCAB")
-    ),
+    "prompt-tuning": Preset("PROMPT_TUNING", 3e-2, "20 learned input embeddings", _prompt),
     "prefix-tuning": Preset(
         "PREFIX_TUNING", 2e-2, "20 learned keys and values in every layer", _virtual(init_weights="zero")
     ),
@@ -187,7 +204,9 @@ PRESETS = {
     "road": Preset(
         "ROAD", 2e-3, "Rotations of pairs of outputs", lambda fit: _ALL_LINEAR | {"group_size": fit.block(64)}
     ),
-    "shira": Preset("SHIRA", 1e-3, "A sparse update", lambda fit: _ALL_LINEAR | {"r": fit.rank(32) // 2}),
+    "shira": Preset(
+        "SHIRA", 1e-3, "A sparse update", lambda fit: _ALL_LINEAR | {"r": fit.strict_rank(32) // 2}
+    ),
     "trainable-tokens": Preset(
         "TRAINABLE_TOKENS", 2e-2, "The start and stop tokens' embeddings", _boundary_tokens
     ),

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 _IMPLEMENTATION = "tuneoff_packed"
+_LAYER_TYPES = {"full_attention", "sliding_attention"}
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,12 @@ def _attend(
     dropout: float = 0.0,
     sliding_window: int | None = None,
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    position_bias: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
+    if any(part is not None for part in (attention_mask, s_aux, position_bias)):
+        raise NotImplementedError("the model's attention has sinks, a bias or a mask of its own")
     return layout.attend(Layer(module, scaling, dropout, sliding_window, softcap), query, key, value), None
 
 
@@ -77,8 +82,15 @@ def _attend(
 AttentionInterface.register(_IMPLEMENTATION, _attend)
 
 
-def accepts_packed_attention(causal_lm: Any) -> bool:
-    return bool(causal_lm._can_set_attn_implementation())
+def why_not_packed(causal_lm: Any) -> str | None:
+    """What in the model's make-up rules packing out. In 16 bits, rounding could hide it from the check."""
+    name = type(causal_lm).__name__
+    if not causal_lm._can_set_attn_implementation():
+        return f"{name} has its own attention code, which would mix packed examples"
+    kinds = set(getattr(causal_lm.config.get_text_config(), "layer_types", None) or ()) - _LAYER_TYPES
+    if kinds or any(isinstance(module, nn.Conv1d) for module in causal_lm.get_decoder().modules()):
+        return f"{name} has {min(kinds, default='convolution')} layers, which would mix packed examples"
+    return None
 
 
 @contextmanager

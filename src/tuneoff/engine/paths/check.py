@@ -27,12 +27,13 @@ _LOSS_SCALE = 256.0
 
 def make_probes(trainee: Trainee, text: Ids, longest: int) -> list[Ids]:
     """Short sequences of real text that start alike, and one beyond a window that the data outruns."""
-    windows = [getattr(trainee.config, name, None) for name in ("sliding_window", "attention_chunk_size")]
-    beyond = [window + 8 for window in windows if window and _PROBE_LENGTHS[1] <= window < longest]
-    lengths = [*_PROBE_LENGTHS, *beyond[:1]]
-    tokens = np.resize(text, _SHARED_TOKENS + sum(lengths))
-    tails = np.split(tokens[_SHARED_TOKENS:], np.cumsum(lengths)[:-1])
-    return [np.concatenate([tokens[:_SHARED_TOKENS], tail]) for tail in tails]
+    window = getattr(trainee.config, "sliding_window", None) or 0
+    lengths = [*_PROBE_LENGTHS, *([window + 8] if max(_PROBE_LENGTHS) <= window < longest else [])]
+    # It grows with the probes, since a prefix that saves too little is not shared, and would go unchecked.
+    shared = _SHARED_TOKENS + sum(lengths) // 64
+    tokens = np.resize(text, shared + sum(lengths))
+    tails = np.split(tokens[shared:], np.cumsum(lengths)[:-1])
+    return [np.concatenate([tokens[:shared], tail]) for tail in tails]
 
 
 @contextmanager
@@ -70,6 +71,7 @@ def loss_mismatch(trainee: Trainee, fast: LossPath, reference: LossPath, probes:
     return _differs("losses", loss, expected_loss, tolerance / 10) or next(filter(None, differences), None)
 
 
+@torch.enable_grad()
 def _loss_and_gradients(
     trainee: Trainee, path: LossPath, examples: list[Tokens]
 ) -> tuple[Tensor, dict[str, Tensor]]:

@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Literal, TypeVar
 
 from tuneoff.engine.examples import Ids
 from tuneoff.engine.faults import describe, is_out_of_memory
-from tuneoff.engine.paths.attention import accepts_packed_attention
+from tuneoff.engine.paths.attention import why_not_packed
 from tuneoff.engine.paths.check import generation_mismatch, loss_mismatch, nudged
 from tuneoff.engine.paths.fast_generation import PackedGeneration
 from tuneoff.engine.paths.fast_loss import PackedLoss
@@ -63,9 +64,7 @@ class Chooser:
         for merge in (True, False) if mergeable_layers(trainee) else (False,):
             fast = PackedGeneration(trainee, settings.batch_size, self._budget(trainee), merge)
             together = dataclasses.replace(fast, micro_batch_tokens=sum(map(len, self.probes)))
-            reason = _objection(
-                trainee, lambda path=together: generation_mismatch(trainee, path, self.probes)
-            )  # type: ignore[misc]
+            reason = _objection(trainee, partial(generation_mismatch, trainee, together, self.probes))
             if reason is None:
                 return Choice(fast, "fast")
         return self._fall_back(reference, str(reason))
@@ -83,12 +82,9 @@ class Chooser:
 
 
 def _objection(trainee: Trainee, mismatch: Callable[[], str | None]) -> str | None:
-    if trainee.quirks.no_packing:
-        return trainee.quirks.no_packing
-    if not accepts_packed_attention(trainee.causal_lm):
-        return (
-            f"{type(trainee.causal_lm).__name__} has its own attention code, which would mix packed examples"
-        )
+    if known := trainee.quirks.no_packing or why_not_packed(trainee.causal_lm):
+        return known
+    was_training = trainee.model.training
     trainee.model.eval()  # Dropout would make the two paths differ by chance.
     try:
         with nudged(trainee):
@@ -97,3 +93,5 @@ def _objection(trainee: Trainee, mismatch: Callable[[], str | None]) -> str | No
         if is_out_of_memory(error):
             raise
         return f"its check raised {describe(error)}"
+    finally:
+        trainee.model.train(was_training)

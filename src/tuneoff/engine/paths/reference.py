@@ -18,6 +18,8 @@ from tuneoff.spec import Options
 from tuneoff.toolkit import pad_sequences
 
 _IGNORED = -100
+# These options of `generate` read the prompt's ids, and would take its padding for text.
+_READ_THE_PROMPT = {"repetition_penalty", "no_repeat_ngram_size", "min_length"}
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,12 @@ class PaddedGeneration:
         """Rows share a batch only where that changes none of their outputs."""
         quirks = self.trainee.quirks
         size = 1 if quirks.rows_interact else self.batch_size
+        unpadded = quirks.virtual_tokens or any(
+            key.removeprefix("encoder_") in _READ_THE_PROMPT for key in self.options
+        )
 
         def kind(index: int) -> tuple[int, int]:
-            return requests[index].limit, len(requests[index].prompt) if quirks.virtual_tokens else 0
+            return requests[index].limit, len(requests[index].prompt) if unpadded else 0
 
         order = sorted(range(len(requests)), key=lambda index: (kind(index), -len(requests[index].prompt)))
         for _, alike in groupby(order, kind):
