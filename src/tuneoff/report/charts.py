@@ -41,6 +41,7 @@ class Series:
     low: list[float | None] | None = None
     high: list[float | None] | None = None
     note: str | None = None
+    """A single point's x, as people read it."""
     chosen: float | None = None
     """The rate that its search chose."""
 
@@ -77,7 +78,7 @@ def tradeoffs(comparison: Comparison) -> Iterator[Chart]:
             x_title=measure.title + unit,
             y_title=metric_name(comparison),
             series=[
-                _scored(who, row, spent / size, f"{measure.title.lower()} {measure.text(spent)}")
+                _scored(who, row, spent / size, measure.text(spent))
                 for who, (row, _, spent) in points.items()
             ],
             log_x=cost != "forgetting" and _spans_decades(costs),
@@ -87,7 +88,7 @@ def tradeoffs(comparison: Comparison) -> Iterator[Chart]:
 
 
 def rates(comparison: Comparison, subjects: Sequence[Subject]) -> Iterator[Chart]:
-    """One chart for each step at which searches measured, since values from different steps do not compare."""
+    """One chart for each step at which searches measured, since different steps do not compare."""
     searches = {who: row.search for who, row in enumerate(ranked(comparison)) if row.search}
     steps = sorted({trial.step for search in searches.values() for trial in search.trials})
     for key in ("validation_loss", "validation_score"):
@@ -142,7 +143,7 @@ def _sweeps(comparison: Comparison, subjects: Sequence[Subject]) -> Iterator[Cha
     for family in families.values():
         if len({rate for rate, _, _ in family}) > 1:
             paths.append(list(range(len(series), len(series) + len(family))))
-            series += [_scored(who, row, rate, f"rate {rate:.3g}") for rate, who, row in sorted(family)]
+            series += [_scored(who, row, rate, f"{rate:.3g}") for rate, who, row in sorted(family)]
     if series:
         metric, baseline = metric_name(comparison), _baseline(comparison)
         yield Chart("Test score", "Learning rate", metric, series, log_x=True, paths=paths, baseline=baseline)

@@ -115,7 +115,7 @@ def _source(spec: RunSpec, split: str) -> str | None:
     source = _at(spec.origin, "data", split)
     if not isinstance(source, dict):
         return None
-    place = next((source[key] for key in ("name", "path", "source") if source.get(key)), "given rows")
+    place = " at ".join(str(source[key]) for key in ("path", "commit") if source.get(key))
     carved = "carved from " if source.get("carved") else ""
     return f"{source.get('rows')} rows, {carved}{place} (digest {str(source.get('digest'))[:12]})"
 

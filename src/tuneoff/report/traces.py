@@ -110,7 +110,7 @@ def _of_peft_file(path: Path) -> Trace:
     return Trace(
         curves,
         rest if peft.result.status == "done" else {},
-        facts_of_peft(peft, document["meta_info"] if "meta_info" in document else {}),
+        facts_of_peft(peft, document.get("meta_info", {})),
         _peft_recipe(document["run_info"]),
     )
 

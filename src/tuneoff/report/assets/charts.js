@@ -48,10 +48,12 @@ function pointTraces(chart, colours, joinedAs) {
     x: path.map((place) => chart.series[place].x[0]),
     y: path.map((place) => chart.series[place].y[0]),
     mode: "lines",
-    line: { color: colours.muted, width: 1.3, shape: joinedAs },
+    line: { color: colours.slots[0], width: 4, shape: joinedAs },
+    opacity: 0.25,
     hoverinfo: "skip",
   }));
   const joined = new Set(chart.paths.flat().map((place) => chart.series[place].who));
+  const across = chart.x_title.split(" (")[0].toLowerCase();
   const points = inDrawingOrder(chart.series).map(({ who, x, y, low, high, note }) => {
     const { lit, colour, symbol } = lookOf(who, colours);
     const color = !lit && joined.has(who) ? colours.muted : colour;
@@ -59,7 +61,7 @@ function pointTraces(chart, colours, joinedAs) {
     const interval = bounded ? ` (${low[0].toFixed(3)} to ${high[0].toFixed(3)})` : "";
     return {
       x, y, meta: who, mode: "markers", hoverinfo: "text",
-      text: [hover(who, `${chart.y_title} ${y[0].toFixed(3)}${interval}`, note)],
+      text: [hover(who, `${chart.y_title} ${y[0].toFixed(3)}${interval}`, `${across} ${note}`)],
       marker: { color, symbol, size: lit ? 12 : 8, line: { color: colours.card, width: 1 } },
       error_y: {
         visible: bounded && (lit || joined.has(who) || chart.series.length < 20),
@@ -123,7 +125,7 @@ function scale(values, log, padding) {
 function axis(title, { log, range }, colours) {
   const decades = range[1] - range[0];
   return {
-    title: { text: plain(title), standoff: 8 }, type: log ? "log" : "linear", range, fixedrange: true,
+    title: { text: plain(title), standoff: 8, font: { size: 12 } }, type: log ? "log" : "linear", range, fixedrange: true,
     gridcolor: colours.rule, zeroline: false, ticklabelstandoff: 4, tickangle: 0, automargin: true,
     exponentformat: title === "Learning rate" || range[1] < 0.01 && !log ? "e" : "B", minorloglabels: "complete",
     ...(log && decades > 1.5 ? { dtick: decades > 8 ? 2 : 1 } : {}),
@@ -135,9 +137,10 @@ function pointLabels(chart, plot, xs, ys, colours) {
   const width = plot.clientWidth - MARGIN.l - MARGIN.r;
   const height = plot.clientHeight - MARGIN.t - MARGIN.b;
   const joined = chart.paths.flat();
+  const names = distinctive(chart.series.map(({ who }) => data.names[who]));
   const points = chart.series.map((series, place) => ({
     series,
-    text: shortened(data.names[series.who], width < 500 ? 18 : 36),
+    text: shortened(names[place], width < 500 ? 20 : 36),
     x: xs.share(series.x[0]) * width,
     y: (1 - ys.share(series.y[0])) * height,
     weight: 2 * slots.has(series.who) + joined.includes(place) + (chart.series.length < 20),
@@ -152,7 +155,11 @@ function pointLabels(chart, plot, xs, ys, colours) {
 
 function draw(plot, chart, colours, joinedAs) {
   const points = chart.paths.length > 0;
-  const heights = chart.series.flatMap(({ y, low, high }) => [y, low ?? [], high ?? []].flat());
+  // In a crowd of curves, the start of a grey one must not flatten those that were chosen.
+  const crowded = !points && !chart.log_x && chart.series.length > 12;
+  const heights = chart.series.flatMap(({ who, y, low, high }) =>
+    crowded && !slots.has(who) ? y.slice(Math.floor(y.length / 2)) : [y, low ?? [], high ?? []].flat(),
+  );
   const xs = scale(chart.series.flatMap(({ x }) => x), chart.log_x, points || chart.log_x ? 0.06 : 0.015);
   const ys = scale([...heights, chart.baseline], chart.log_y, chart.log_x && !points ? 0.1 : 0.06);
   const layout = {
@@ -183,7 +190,7 @@ function candidatesIn(charts) {
 }
 
 /** One plot, and buttons that choose its chart. Returns the function that redraws it. */
-function startViews(section, charts, joinedAs, onView = () => {}) {
+function startViews(section, charts, joinedAs, onView) {
   let shown = charts[0];
   const buttons = charts.map((chart) => button({}, () => redraw(readColours(), chart), chart.title));
   section.querySelector(".views").append(...buttons);
@@ -195,6 +202,14 @@ function startViews(section, charts, joinedAs, onView = () => {}) {
     showHighlights(section.querySelector(".highlights"), candidatesIn([shown]));
   }
   return redraw;
+}
+
+function startTradeoffs(section) {
+  // A front runs from the best score to the lowest cost, and drops to the next score before it gets cheaper.
+  return startViews(section, data.tradeoffs, "vh", ({ paths, series }) => {
+    const front = paths[0].map((place) => `${data.names[series[place].who]} (${series[place].note})`);
+    section.querySelector(".front").textContent = `On the front, best score first: ${front.join(", ")}.`;
+  });
 }
 
 function startRates(section) {
@@ -219,12 +234,7 @@ function startCurves(section) {
 }
 
 function startCharts() {
-  const starters = {
-    // A front runs from the best score to the lowest cost, and drops to the next score before it gets cheaper.
-    tradeoffs: (section) => startViews(section, data.tradeoffs, "vh"),
-    rates: startRates,
-    curves: startCurves,
-  };
+  const starters = { tradeoffs: startTradeoffs, rates: startRates, curves: startCurves };
   const redraws = Object.entries(starters)
     .filter(([name]) => data[name].length)
     .map(([name, start]) => start(document.getElementById(name)));

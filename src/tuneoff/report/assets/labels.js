@@ -4,7 +4,9 @@ const LABEL_FONT_PIXELS = 11;
 const LABEL_HEIGHT = 15;
 const MARKER_RADIUS = 6;
 // Which way a label lies from its point, in order of preference. A Pareto front leaves the upper left free.
-const LABEL_SIDES = [[-1, -1], [1, -1], [1, 0], [-1, 0], [1, 1], [-1, 1], [0, -1], [0, 1]];
+const LABEL_SIDES = [[-1, -1], [1, -1], [1, 0], [-1, 0], [1, 1], [-1, 1]];
+// A label that passes close to another point could be taken for that one's.
+const CLEARANCES = [22, MARKER_RADIUS];
 
 /**
  * `labels` holds {text, x, y} in pixels, the most important first, and `points` all that must stay visible.
@@ -13,11 +15,11 @@ const LABEL_SIDES = [[-1, -1], [1, -1], [1, 0], [-1, 0], [1, 1], [-1, 1], [0, -1
 function placeLabels(labels, points, width, height) {
   const ruler = document.createElement("canvas").getContext("2d");
   ruler.font = `${LABEL_FONT_PIXELS}px ${getComputedStyle(document.body).fontFamily}`;
-  const taken = points.map(({ x, y }) => ({ x, y, halfWidth: MARKER_RADIUS, halfHeight: MARKER_RADIUS }));
-  const fits = (box) =>
+  const placed = [];
+  const fits = (box, obstacles) =>
     Math.min(box.x, width - box.x) >= box.halfWidth &&
     Math.min(box.y, height - box.y) >= box.halfHeight &&
-    taken.every(
+    [...placed, ...obstacles].every(
       (other) =>
         Math.abs(box.x - other.x) >= box.halfWidth + other.halfWidth ||
         Math.abs(box.y - other.y) >= box.halfHeight + other.halfHeight,
@@ -26,16 +28,34 @@ function placeLabels(labels, points, width, height) {
   return labels.flatMap((label) => {
     const halfWidth = ruler.measureText(label.text).width / 2 + 2;
     const halfHeight = LABEL_HEIGHT / 2;
-    const box = LABEL_SIDES.map(([across, down]) => ({
+    const boxes = LABEL_SIDES.map(([across, down]) => ({
       x: label.x + across * (halfWidth + MARKER_RADIUS + (down ? -2 : 2)),
       y: label.y + down * (halfHeight + MARKER_RADIUS + 0.5),
       halfWidth,
       halfHeight,
-    })).find(fits);
+    }));
+    const others = points.filter((point) => point !== label);
+    const box = CLEARANCES.map((room) => others.map(({ x, y }) => ({ x, y, halfWidth: room, halfHeight: room })))
+      .map((obstacles) => boxes.find((each) => fits(each, obstacles)))
+      .find(Boolean);
     if (!box) return [];
-    taken.push(box);
+    placed.push(box);
     return [{ ...label, dx: box.x - label.x, dy: box.y - label.y }];
   });
+}
+
+/** The names without a long run of words that they all hold, such as the model's name. */
+function distinctive(names) {
+  const words = names[0].split(/(?<=[-_/ ])/);
+  let shared = "";
+  for (let start = 0; start < words.length; start++) {
+    for (let end = start + 1; end < words.length; end++) {
+      const run = words.slice(start, end).join("");
+      if (!names.every((name) => name.includes(run))) break;
+      if (run.length > shared.length) shared = run;
+    }
+  }
+  return shared.length < 8 ? names : names.map((name) => name.replace(shared, "…"));
 }
 
 /** Both ends of a long name, since names that differ often start alike. */

@@ -48,5 +48,14 @@ function byColumn(column, sign) {
 }
 
 function startBars(card) {
-  fold(card.querySelector(".more"), ROWS_AT_FIRST)([...card.querySelectorAll(".bar")]);
+  const bars = [...card.querySelectorAll(".bar")];
+  const more = card.querySelector(".more");
+  fold(more, ROWS_AT_FIRST)(bars);
+  // The longest bar in view fills the width, whatever is folded away.
+  const fit = () => {
+    const longest = Math.max(0.01, ...bars.filter((bar) => !bar.hidden).map((bar) => bar.dataset.percent));
+    card.style.setProperty("--zoom", 100 / longest);
+  };
+  more.addEventListener("click", fit);
+  fit();
 }
