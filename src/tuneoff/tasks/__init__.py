@@ -3,6 +3,7 @@
 from tuneoff.tasks.audit import DataAudit, Problem, ShownExample, SplitSummary, audit
 from tuneoff.tasks.examples import Example
 from tuneoff.tasks.general_text import load_texts
+from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.proposal import Proposal, propose
 from tuneoff.tasks.scoring import BUILT_IN_METRICS, Judgement, Metric, get_metric, get_scorer
 from tuneoff.tasks.task import Task, load_task
@@ -15,6 +16,7 @@ __all__ = [
     "Judgement",
     "Metric",
     "Problem",
+    "PromptFormat",
     "Proposal",
     "ShownExample",
     "SplitSummary",

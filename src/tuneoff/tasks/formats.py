@@ -7,6 +7,7 @@ from functools import partial
 from tuneoff.spec.data import DataSettings
 from tuneoff.tasks.chats import read_chat, with_system
 from tuneoff.tasks.examples import Chat, Completion, Example, Turn
+from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.reading import Row
 from tuneoff.tasks.templates import Template, names_in, parse_template
 
@@ -43,6 +44,7 @@ class Format:
     name: str
     convert: Callable[[Row, str], Example]
     """Makes the example for a row, with the given id."""
+    prompt_format: PromptFormat
 
 
 def expected_columns(data: DataSettings) -> frozenset[str]:
@@ -65,7 +67,8 @@ def recognise(row: Row, data: DataSettings, notes: list[str]) -> Format:
     templated = data.prompt is not None or data.target is not None
     if name is not None and name not in _TEMPLATES and not templated:
         chat_columns = [(column,) for column in _CHAT_COLUMNS if _holds_turns(row, column)]
-        return Format(name, partial(_chat, (*chat_columns, ("prompt", "completion"))[0], data))
+        convert = partial(_chat, (*chat_columns, ("prompt", "completion"))[0], data)
+        return Format(name, convert, PromptFormat(chat=True, system=data.system))
 
     prompt, target = _TEMPLATES.get(name or "", (None, None))
     if name == PLAIN_TEXT and not _means_plain_text(row, data):
@@ -94,7 +97,24 @@ def recognise(row: Row, data: DataSettings, notes: list[str]) -> Format:
     alpaca = name == "alpaca" and data.prompt is None
     if templated or name is None:
         name = "template" if prompt else PLAIN_TEXT
-    return Format(name, partial(_completion, *templates, alpaca, data))
+    asked, with_input = (_as_asked(template, data) for template in (templates[0], _WITH_INPUT))
+    prompt_format = PromptFormat(
+        data.chat,
+        data.system,
+        asked.pieces,
+        pieces_with_input=with_input.pieces if alpaca else None,
+        own_system=alpaca and row.has("system"),
+    )
+    convert = partial(_completion, asked, templates[1], with_input if alpaca else None, data)
+    return Format(name, convert, prompt_format)
+
+
+def _as_asked(prompt: Template, data: DataSettings) -> Template:
+    """A built-in template's cues, such as "Answer:", do the job that a chat template does instead."""
+    if not data.chat or data.prompt:
+        return prompt
+    pieces = [piece for column in prompt.pieces[1::2] for piece in ("\n\n", column)]
+    return Template(("", *pieces[1:], ""))
 
 
 def _means_plain_text(row: Row, data: DataSettings) -> bool:
@@ -117,18 +137,22 @@ def _chat(columns: tuple[str, ...], data: DataSettings, row: Row, example_id: st
 
 
 def _completion(
-    prompt: Template, target: Template, alpaca: bool, data: DataSettings, row: Row, example_id: str
+    prompt: Template,
+    target: Template,
+    with_input: Template | None,
+    data: DataSettings,
+    row: Row,
+    example_id: str,
 ) -> Example:
-    if alpaca and row.optional_text("input").strip():
-        prompt = _WITH_INPUT
+    """Only Alpaca has a template `with_input`, and a system column."""
+    if with_input and row.optional_text("input").strip():
+        prompt = with_input
     prompt_pieces = prompt.fill(row)
-    systems = [data.system, row.optional_text("system") if alpaca else None]
+    systems = [data.system, row.optional_text("system") if with_input else None]
     system = "\n\n".join(filter(None, systems))
     example = Completion(example_id, prompt_pieces, target.fill(row))
     if data.chat:
-        # A built-in template's cues, such as "Answer:", do the job that the chat template now does.
-        asked = example.prompt if data.prompt else "\n\n".join(prompt_pieces[1::2])
-        turns = Turn("user", asked), Turn("assistant", example.reference, trained=True)
+        turns = Turn("user", example.prompt), Turn("assistant", example.reference, trained=True)
         return Chat(example_id, with_system(turns, system))
     if system:
         return replace(example, prompt_pieces=("", f"{system}\n\n", *prompt_pieces))

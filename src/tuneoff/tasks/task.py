@@ -11,6 +11,7 @@ from tuneoff.spec.data import DataSettings, Source, SplitName
 from tuneoff.tasks.chats import up_to_last_reply
 from tuneoff.tasks.examples import Chat, Example
 from tuneoff.tasks.formats import PLAIN_TEXT, expected_columns, recognise
+from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.reading import Request, all_columns, describe_source, read_rows
 from tuneoff.tasks.scoring import choose_metric
 from tuneoff.tasks.splits import MOST_CARVED_ROWS, carve, sample
@@ -24,6 +25,7 @@ class Task:
     splits: dict[SplitName, Sequence[Example]]
     format: str
     """The format of the training data."""
+    prompt_format: PromptFormat
     default_metric: str
     metric_reason: str
     digests: dict[SplitName, str]
@@ -38,6 +40,7 @@ class Task:
 class LoadedSource:
     examples: list[Example]
     format: str
+    prompt_format: PromptFormat
     rows_left_out: int
     notes: list[str]
 
@@ -61,6 +64,7 @@ def load_task(data: DataSettings) -> Task:
     return Task(
         splits={name: splits[name] for name in SPLITS},
         format=train.format,
+        prompt_format=train.prompt_format,
         default_metric=metric,
         metric_reason=reason,
         digests={name: _digest(splits[name]) for name in SPLITS},
@@ -99,7 +103,7 @@ def load_source(source: Source, split: SplitName, data: DataSettings) -> LoadedS
         request.notes.append(
             f"{source.path}: {unanswered:,} chats go on after their last trained reply, and were cut there."
         )
-    return LoadedSource(examples, form.name, left_out, request.notes)
+    return LoadedSource(examples, form.name, form.prompt_format, left_out, request.notes)
 
 
 def _digest(examples: Sequence[Example]) -> str:

@@ -4,6 +4,7 @@ tokens.json        the version, the digest and what holds for all splits
 SPLIT.COLUMN.bin   the values of every row, end to end
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,6 +87,11 @@ class _Ragged:
         # A copy, because torch will not wrap read-only memory.
         return self._values[self._ends[index] - self._lengths[index] : self._ends[index]].copy()
 
+    def select(self, indices: list[int]) -> Self:
+        chosen = copy.copy(self)
+        chosen._lengths, chosen._ends = self._lengths[indices], self._ends[indices]
+        return chosen
+
 
 class _Strings(_Ragged, Sequence[str]):
     @overload
@@ -101,8 +107,8 @@ class _Strings(_Ragged, Sequence[str]):
 class TokenizedSplit:
     def __init__(self, folder: Path, split: SplitName) -> None:
         columns = {name: _mapped(folder / f"{split}.{name}.bin", dtype) for name, dtype in _TYPES.items()}
-        self.ids: Sequence[str] = _Strings(columns["ids"], columns["id_bytes"])
-        self.references: Sequence[str] = _Strings(columns["references"], columns["reference_bytes"])
+        self.ids = _Strings(columns["ids"], columns["id_bytes"])
+        self.references = _Strings(columns["references"], columns["reference_bytes"])
         self.lengths: NDArray[np.int64] = columns["lengths"]
         self.prompt_lengths: NDArray[np.int64] = columns["prompt_lengths"]
         self.uncut_lengths: NDArray[np.int64] = columns["uncut_lengths"]
@@ -126,6 +132,17 @@ class TokenizedSplit:
     def prompt(self, index: int) -> NDArray[np.int64]:
         """The ids that generation starts from."""
         return self.tokens(index)[: self.prompt_lengths[index]]
+
+    def select(self, indices: list[int]) -> Self:
+        """These rows, as a split of their own."""
+        chosen = copy.copy(self)
+        for name, column in vars(self).items():
+            if column is not self._all_trained:
+                setattr(
+                    chosen, name, column.select(indices) if isinstance(column, _Ragged) else column[indices]
+                )
+        chosen._all_trained = np.concatenate([self.trained(index) for index in indices])
+        return chosen
 
     def count_trained(self) -> int:
         return int(np.count_nonzero(self._all_trained))

@@ -8,7 +8,7 @@ from typing import Any
 
 from tuneoff.errors import InputError
 from tuneoff.tasks.examples import ToolCall, Turn
-from tuneoff.tasks.tokens.encoding import Encoder, any_of
+from tuneoff.tasks.tokens.encoding import Encoder, any_of, decode
 
 MARK = "Zq7marked7qZ"
 """Text that no template alters and no row holds."""
@@ -62,6 +62,18 @@ class ChatTemplate:
         self.ends = any_of([*self.stops, *filter(None, [earlier])])
         """Finds the token that ends an earlier reply."""
 
+    @property
+    def source(self) -> str | dict[str, str]:
+        """What makes a tokenizer's own `apply_chat_template` write the prompts that training saw."""
+        tokenizer = self._encoder.tokenizer
+        if self.is_plain:
+            # `apply_chat_template` leaves BOS to the template.
+            opening = decode(tokenizer, self._encoder.opening)
+            return (f"{{{{ {opening!r} }}}}" if opening else "") + _PLAIN_TEMPLATE
+        if isinstance(tokenizer.chat_template, dict):
+            return {name: _on_fixed_day(source) for name, source in tokenizer.chat_template.items()}
+        return _on_fixed_day(tokenizer.chat_template)
+
     def render(self, turns: Sequence[Turn], tools: Sequence[str] = (), *, prompting: bool = False) -> str:
         tokenizer = self._encoder.tokenizer
         try:
@@ -70,7 +82,7 @@ class ChatTemplate:
             text: str = tokenizer.apply_chat_template(
                 [_message(turn) for turn in turns],
                 tools=definitions,
-                chat_template=_TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), source),
+                chat_template=_on_fixed_day(source),
                 add_generation_prompt=prompting,
                 tokenize=False,
             )
@@ -98,6 +110,10 @@ class ChatTemplate:
         added = self._encoder.tokenizer.get_added_vocab()
         found = self._encoder.special.search(text) or any_of(filter(str.strip, added)).search(text)
         return found[0] if found else None
+
+
+def _on_fixed_day(source: str) -> str:
+    return _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), source)
 
 
 def _message(turn: Turn) -> dict[str, Any]:

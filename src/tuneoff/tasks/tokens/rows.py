@@ -42,6 +42,7 @@ def tokenize(
 
     with replacing(folder) as scratch:
         scratch.mkdir()
+        task.prompt_format.save(scratch)
         for split, examples in task.splits.items():
             for batch in _batches(examples):
                 layouts = [_lay_out(each, encoder, chats, task.sources[split]["path"]) for each in batch]

@@ -1,0 +1,55 @@
+"""The `export` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuneoff.cli import output
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.", show_default=False)],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="A new folder for the export.")],
+    candidate: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Export this candidate, and not the pick.")
+    ] = None,
+    merge: Annotated[bool, typer.Option("--merge", help="Fold the adapter into the base weights.")] = False,
+    push: Annotated[
+        str | None, typer.Option(metavar="REPO", help="Also upload it to this Hub repository.")
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Let that repository be public.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace an earlier export, and a model in the repository.")
+    ] = False,
+    base: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Where the base model is now, if it has moved.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What scores a merge into dequantised weights.")
+    ] = None,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Let the base model run its own Python code.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Write the winner's weights for the stock libraries, then reload and check them."""
+    from tuneoff.study.export import export as export_weights
+
+    with output.guarded(as_json):
+        exported = export_weights(
+            folder,
+            out,
+            candidate=candidate,
+            merge=merge,
+            push=push,
+            private=not public,
+            force=force,
+            base=base,
+            metric=metric,
+            trust_remote_code=trust_remote_code,
+        )
+    if as_json:
+        output.print_json(exported.to_dict())
+    else:
+        print(exported.describe())

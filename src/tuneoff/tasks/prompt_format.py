@@ -1,0 +1,36 @@
+"""How rows became prompts. It is kept beside the tokens, so that a trained model can be asked alike."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from tuneoff.files import read_json, write_json
+
+_FILE = "prompt.json"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class PromptFormat:
+    chat: bool
+    """Whether prompts go through the chat template."""
+    system: str | None = None
+    pieces: tuple[str, ...] | None = None
+    """Text at even places, and the names of columns at odd ones. None where the rows are chats."""
+    pieces_with_input: tuple[str, ...] | None = None
+    """What Alpaca uses instead for a row that has an `input`."""
+    own_system: bool = False
+    """Whether a row's `system` column follows the study's system prompt."""
+
+    @property
+    def is_plain_text(self) -> bool:
+        return self.pieces == ("",) and not self.system
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / _FILE, {"version": _VERSION} | asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        stored = read_json(folder / _FILE)
+        pieces, with_input = (stored[key] and tuple(stored[key]) for key in ("pieces", "pieces_with_input"))
+        return cls(stored["chat"], stored["system"], pieces, with_input, stored["own_system"])
