@@ -97,7 +97,9 @@ def test_a_table_of_gaps_holds_what_each_pair_gives_alone():
     table = gaps(samples[1:], samples)
     for row, column in np.ndindex(table.mean.shape):
         alone = gaps([samples[1 + row]], [samples[column]]).at(0, 0)
-        assert (alone.low, alone.high) == pytest.approx((table.low[row, column], table.high[row, column]))
+        # A candidate beside itself has a width of zero, up to the square root of a rounding error.
+        in_table = (table.low[row, column], table.high[row, column])
+        assert (alone.low, alone.high) == pytest.approx(in_table, abs=1e-7)
 
 
 @pytest.mark.parametrize(("seeds", "items"), [(40, 300), (10, 3000), (40, 3000)])

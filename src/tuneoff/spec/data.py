@@ -1,14 +1,22 @@
 """The `data` section of a study."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
-from tuneoff.spec.section import Section
+from tuneoff.spec.section import Count, Section
 
 SplitName = Literal["train", "validation", "test"]
 HUB_PREFIX = "hf:"
+
+
+def from_folder(name: str, folder: Path) -> Path:
+    """A `~` that begins no user's name is part of the file's."""
+    with suppress(RuntimeError, ValueError):
+        return folder / Path(name).expanduser()
+    return folder / name
 
 
 class Source(Section):
@@ -18,11 +26,11 @@ class Source(Section):
     """A file or folder, relative to the study file, or `hf:OWNER/NAME[/CONFIG]:SPLIT`."""
     revision: str | None = None
     """The branch, tag or commit of a Hub data set."""
-    columns: dict[str, str] = Field(default_factory=dict)
+    columns: dict[str, str] = {}
     """New names for this source's columns, as `{new: old}`, so that one template fits every split."""
-    first: PositiveInt | None = None
+    first: Count | None = None
     """Read only this many rows from the start. A Hub data set is then streamed, not downloaded."""
-    max_characters: PositiveInt | None = None
+    max_characters: Count | None = None
     """Leave out, and count, the rows whose prompt and target are longer than this together."""
     encoding: str | None = None
     """The encoding of a text file, where it is not found by itself."""
@@ -37,15 +45,18 @@ class Source(Section):
     def relative_to(self, folder: Path) -> Self:
         if self.path.startswith(HUB_PREFIX):
             return self
-        return self.model_copy(update={"path": str(folder / Path(self.path).expanduser())})
+        return self.model_copy(update={"path": str(from_folder(self.path, folder))})
 
 
 class Limits(Section):
     """The size of a fixed random sample of each split."""
 
-    train: PositiveInt | None = None
-    validation: PositiveInt | None = None
-    test: PositiveInt | None = None
+    train: Count | None = None
+    """The most training rows."""
+    validation: Count | None = None
+    """The most validation rows."""
+    test: Count | None = None
+    """The most test rows."""
 
 
 class DataSettings(Section):

@@ -1,115 +1,58 @@
-"""From a file or a mapping, and any `--set` overrides, to a Study whose paths are absolute."""
+"""From a file or a mapping, and any `--set` overrides, to a Study with absolute paths and no grid."""
 
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tuneoff.errors import InputError, suggest
+from tuneoff.errors import InputError
 from tuneoff.files import StrPath
-from tuneoff.spec.section import merge
+from tuneoff.spec.data import from_folder
+from tuneoff.spec.grid import expanded
+from tuneoff.spec.overrides import NoSuchCandidateError
+from tuneoff.spec.overrides import overridden as overridden
+from tuneoff.spec.section import Section
 from tuneoff.spec.study import Candidate, Study
-from tuneoff.spec.yaml_text import parse_yaml, read_yaml
+from tuneoff.spec.yaml_text import MOST_DEPTH, read_yaml
 
 StudyLike = Study | Mapping[str, Any] | StrPath
-
-# A plain string under one of these keys is short for a mapping with this one key.
-_SHORTHANDS = {
-    "model": "name",
-    "forgetting": "text",
-    "text": "path",
-    "train": "path",
-    "validation": "path",
-    "test": "path",
-}
-# What describes one model or file, and so does not pass to the one that is set in its place.
-_OWN_KEYS = ("revision", "trust_remote_code", "columns", "encoding", "sheet", "first")
-_TEXT_KEYS = ("prompt", "target", "system", "prefix_text", "revision")
 
 
 def load_study(study: StudyLike, overrides: Iterable[str] = ()) -> Study:
     """Read and validate a study. Each override is `dotted.key=value`, with the value in YAML."""
     folder, origin = Path.cwd(), "study"
-    if isinstance(study, Study):
-        written = study.model_dump(mode="json", exclude_unset=True)
-    elif isinstance(study, Mapping):
-        written = _plain(study)
-    else:
+    if isinstance(study, str | os.PathLike):
         folder, origin = Path(study).absolute().parent, str(study)
         written = read_yaml(Path(study))
+    else:
+        written = _plain(study)
     if not isinstance(written, dict):
         raise InputError(
             f"{origin} is not a study: it should be YAML with at least `model` and `data.train`."
         )
-    return _anchored(Study.parse(overridden(written, overrides, folder), origin), folder)
+    of_grid_candidates = []
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        try:
+            written = overridden(written, [override], folder)
+        except NoSuchCandidateError:
+            of_grid_candidates.append(override)
+    written = expanded(Study.parse(written, origin), origin)
+    if of_grid_candidates:
+        written = expanded(Study.parse(overridden(written, of_grid_candidates, folder), origin), origin)
+    return _anchored(Study.parse(written, origin), folder)
 
 
-def overridden(written: dict[str, Any], overrides: Iterable[str], folder: Path) -> dict[str, Any]:
-    """A study as written, whose paths start at `folder`, with each override applied in turn."""
-    for override in overrides:
-        written = _apply(written, override, folder)
-    return written
-
-
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
+    """Python values as YAML would have given them."""
+    if depth > MOST_DEPTH:
+        raise InputError(f"study: values are nested more than {MOST_DEPTH} deep.")
+    if isinstance(value, Section):
+        value = value.model_dump(exclude_unset=True)
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, depth + 1) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _apply(written: dict[str, Any], override: str, folder: Path) -> Any:
-    dotted, equals, text = override.partition("=")
-    keys = dotted.strip().split(".")
-    if not equals or not all(keys):
-        raise InputError(f"--set {override!r} should look like train.steps=100.")
-    value = _value(keys[-1], text, f"--set {dotted}")
-    if isinstance(value, str) and (keys[-1] in (*_SHORTHANDS, "path") or keys[-2:] == ["model", "name"]):
-        value = _typed_path(value, folder)
-    return _assign(written, keys, value, parent="")
-
-
-def _typed_path(path: str, folder: Path) -> str:
-    """A shell completes paths from the working directory, so look there for what the study's folder lacks."""
-    only_here = os.path.exists(path) and not os.path.exists(folder / path)  # noqa: PTH110 (never raises)
-    return str(Path(path).absolute()) if only_here else path
-
-
-def _value(key: str, text: str, origin: str) -> Any:
-    """A template such as `{text}: ` is not YAML, so unless it is quoted it is taken as typed."""
-    if key in _TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
-        return text.replace("\\n", "\n") if key != "revision" else text
-    return parse_yaml(text, origin)
-
-
-def _assign(node: Any, keys: list[str], value: Any, parent: str) -> Any:
-    if not keys:
-        main = _SHORTHANDS.get(parent)
-        if not (isinstance(value, str) and isinstance(node, dict) and main in node):
-            return value
-        # `model=NAME` swaps the name alone: the dtype still holds, as a limit does for another file.
-        return {key: item for key, item in node.items() if key not in _OWN_KEYS} | {main: value}
-    key, *rest = keys
-    if isinstance(node, list):
-        index, rest = _item(node, keys, parent)
-        return [*node[:index], _assign(node[index], rest, value, parent), *node[index + 1 :]]
-    if isinstance(node, str):
-        node = {_SHORTHANDS.get(parent, "method"): node}
-    if not isinstance(node, dict):
-        node = {}
-    return merge(node, {key: True}) | {key: _assign(node.get(key), rest, value, key)}
-
-
-def _item(items: list[Any], keys: list[str], parent: str) -> tuple[int, list[str]]:
-    """The item that the first keys address, by position or by a name that may hold dots, and the rest."""
-    names = [str(item.get("name", item.get("method")) if isinstance(item, dict) else item) for item in items]
-    if keys[0].isdecimal() and int(keys[0]) < len(items):
-        return int(keys[0]), keys[1:]
-    for length in range(len(keys), 0, -1):
-        if (name := ".".join(keys[:length])) in names:
-            return names.index(name), keys[length:]
-    raise InputError(f"--set: {parent} has no item {keys[0]!r}. {suggest(keys[0], names)}")
 
 
 def _anchored(study: Study, folder: Path) -> Study:
@@ -134,7 +77,7 @@ def _anchored_candidate(candidate: Candidate, folder: Path) -> Candidate:
 
 
 def _model_name(name: str, folder: Path) -> str:
-    path = folder / os.path.expanduser(name)  # noqa: PTH111 (Path's version raises for an unknown user)
+    path = from_folder(name, folder)
     return str(path.resolve()) if os.path.isdir(path) else name  # noqa: PTH112 (never raises)
 
 
@@ -144,6 +87,6 @@ def anchored_metric(metric: str, folder: Path) -> str:
     if not colon:
         return metric
     if source.endswith(".py"):
-        return f"{folder / source}:{function}"
+        return f"{from_folder(source, folder)}:{function}"
     beside = folder / f"{source.replace('.', '/')}.py"
-    return f"{beside}:{function}" if beside.is_file() else metric
+    return f"{beside}:{function}" if os.path.isfile(beside) else metric  # noqa: PTH113 (never raises)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from tuneoff.errors import InputError, suggest
@@ -19,9 +20,9 @@ def _refuse_booleans(given: Any) -> Any:
     return given
 
 
-Count = Annotated[int, BeforeValidator(_refuse_booleans), Field(gt=0, le=10**9)]
-Positive = Annotated[float, BeforeValidator(_refuse_booleans), Field(gt=0)]
-NonNegative = Annotated[float, BeforeValidator(_refuse_booleans), Field(ge=0)]
+Count = Annotated[int, Field(gt=0, le=10**9), BeforeValidator(_refuse_booleans)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_refuse_booleans)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_refuse_booleans)]
 
 
 class Section(BaseModel):
@@ -31,12 +32,14 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _suggest_known_keys(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            for key in given:
-                if key not in cls.model_fields:
-                    raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
-        return given
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        fields = cls.model_fields
+        for key in given:
+            if key not in fields:
+                raise ValueError(f"unknown key {key!r:.60}. {suggest(str(key), fields)}")
+        return {key: item for key, item in given.items() if item is not None or not may_be_empty(fields[key])}
 
     @classmethod
     def parse(cls, given: Any, origin: str) -> Self:
@@ -49,6 +52,13 @@ class Section(BaseModel):
     def overridden(self, overrides: Mapping[str, Any], origin: str) -> Self:
         """These settings with others laid over them, key by key."""
         return self.parse(merge(self.model_dump(exclude_unset=True), overrides), origin)
+
+
+def may_be_empty(field: FieldInfo) -> bool:
+    """A section or a list whose lines are all commented out reads as null, and stands for its default."""
+    return field.default in ({}, ()) or (
+        isinstance(field.default, Section) and type(field.default) is field.annotation
+    )
 
 
 def merge(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,6 +119,10 @@ def _wanted(error: ErrorDetails) -> str:
         "string_pattern_mismatch": "hold no control characters",
         "bool_parsing": "be true or false",
         "float_parsing": "be a number",
+        "float_type": "be a number",
         "int_parsing": "be a whole number",
+        "int_type": "be a whole number",
+        "int_from_float": "be a whole number",
+        "invalid-json-value": "be text, a number, true, false, null, a list or a mapping",
     }
     return plain.get(error["type"]) or error["msg"].partition(" should ")[2] or error["msg"]

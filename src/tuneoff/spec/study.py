@@ -16,24 +16,28 @@ from tuneoff.spec.data import DataSettings, Source
 from tuneoff.spec.section import Count, NonNegative, Positive, Section
 
 MOST_SEEDS = 100
+DEFAULT_CANDIDATES = ("lora", "ia3", "full")
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 FloatType = Literal["float32", "bfloat16", "float16"]
 Options = dict[str, JsonValue]
 
-_DTYPE_SPELLINGS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
+DTYPE_SPELLINGS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 
 
 def _usual_dtype_name(given: Any) -> Any:
     if not isinstance(given, str):
         return given
     name = given.lower().removeprefix("torch.")
-    return _DTYPE_SPELLINGS.get(name, name)
+    return DTYPE_SPELLINGS.get(name, name)
 
 
 AnySpelling = BeforeValidator(_usual_dtype_name)
+Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[
-    tuple[Annotated[str, Field(min_length=1)], ...],
-    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    tuple[Text, ...],
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str) else given, json_schema_input_type=Text | list[Text]
+    ),
 ]
 
 
@@ -152,7 +156,7 @@ class ForgettingSettings(Section):
 class Candidate(Section):
     name: str = Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")
     """Its name in tables. By default, its method."""
-    method: str
+    method: str = Field(min_length=1)
     """A preset or a PEFT type, in any letter case; `peft:TYPE` is the type without a preset's options."""
     options: Options = {}
     """Passed to PEFT's configuration of the method."""
@@ -162,6 +166,8 @@ class Candidate(Section):
     """Overrides of the study's `train` for this candidate."""
     generate: Options = {}
     """Overrides of the study's `generate` for this candidate."""
+    grid: Options = {}
+    """Lists of values to try. The candidate becomes one for each combination."""
 
     @model_validator(mode="before")
     @classmethod
@@ -190,9 +196,11 @@ class Study(Section):
     forgetting: ForgettingSettings | Literal[False] = ForgettingSettings()
     """The general text on which forgetting is measured, or `false` to leave it unmeasured."""
     candidates: tuple[Candidate, ...] = Field(
-        default=tuple(Candidate(name=name, method=name) for name in ("lora", "ia3", "full")), min_length=1
+        default=tuple(Candidate(name=name, method=name) for name in DEFAULT_CANDIDATES), min_length=1
     )
     """The ways of fine-tuning to compare."""
+    grid: Options = {}
+    """Lists of values to try for every candidate, as if each had them in its own `grid`."""
     seeds: tuple[Seed, ...] = Field(default=(0, 1, 2), min_length=1, max_length=MOST_SEEDS)
     """How many times each candidate is trained, or a list of the seeds themselves."""
     margin: NonNegative = 0.03
@@ -209,9 +217,9 @@ class Study(Section):
     @field_validator("seeds", mode="before")
     @classmethod
     def _seeds_from_count(cls, given: Any) -> Any:
-        if type(given) is not int:
+        if isinstance(given, list | tuple | range):
             return given
-        if not 1 <= given <= MOST_SEEDS:
+        if type(given) is not int or not 1 <= given <= MOST_SEEDS:
             raise ValueError(f"give a count from 1 to {MOST_SEEDS}, or a list of seeds")
         return tuple(range(given))
 

@@ -35,6 +35,8 @@ def read_yaml(path: Path) -> Any:
             content = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read the study file {path}: {error.strerror}.") from None
+    except ValueError:
+        raise InputError(f"{str(path)!r} cannot be the name of a file.") from None
     if len(content) > MOST_BYTES:
         raise InputError(f"{path} is over {MOST_BYTES >> 20} MiB, too large for a study. Is it a data file?")
     return parse_yaml(_decode(content, path), str(path))
@@ -64,6 +66,9 @@ def parse_yaml(text: str, origin: str) -> Any:
         raise InputError(f"{origin}{line}: {error.problem}.{_cure(error)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{origin}: {str(error).splitlines()[0]}.") from None
+    except (LookupError, AttributeError, TypeError, OverflowError):
+        # PyYAML's constructors trust a value to fit its tag.
+        raise InputError(f"{origin}: a value does not fit its `!!` tag. Leave the tag out.") from None
 
 
 def _cure(error: yaml.MarkedYAMLError) -> str:
@@ -72,7 +77,7 @@ def _cure(error: yaml.MarkedYAMLError) -> str:
         return " Indent with spaces, not tabs."
     if "escape" in problem:
         return " Put text that holds backslashes in single quotes."
-    if isinstance(error, yaml.parser.ParserError | yaml.scanner.ScannerError):
+    if isinstance(error, yaml.parser.ParserError | yaml.scanner.ScannerError) or "unhashable" in problem:
         return " Check the indentation, and put quotes around text that holds braces or colons."
     return ""
 
