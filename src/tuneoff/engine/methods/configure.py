@@ -102,7 +102,7 @@ def wrap(model: Any, method: Method, settings: ModelSettings) -> Any:
 
 @torch.no_grad()
 def _try_forward(model: Any) -> None:
-    """Some methods take a quantized layer for a plain one, and fail only once they read its packed weights."""
+    """Some methods take a quantized layer for a plain one, and fail only once they read its weights."""
     model.eval()
     model(input_ids=torch.zeros(1, 2, dtype=torch.int64, device=model.device), use_cache=False)
 

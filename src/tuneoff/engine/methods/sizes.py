@@ -92,8 +92,8 @@ def _beyond_limits(config: Any, shapes: dict[str, tuple[int, int]]) -> Iterator[
                 f"{limit.option} is {given}, which does not divide the widths of the adapted layers. "
                 f"Set it to {math.gcd(*bounds)} or a divisor of that."
             )
-        elif given > min(bounds):
-            yield f"{limit.option} is {given}, too much for the adapted layers. Set it to {min(bounds)} or less."
+        elif given > (most := min(bounds)):
+            yield f"{limit.option} is {given}, too much for the adapted layers. Set it to {most} or less."
 
 
 def _wrong_dimensions(config: Any, model: Any) -> Iterator[str]:

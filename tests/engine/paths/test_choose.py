@@ -1,0 +1,149 @@
+"""The start-up check passes what is right, catches what is wrong, and leaves no trace."""
+
+import dataclasses
+
+import pytest
+import torch
+from engine.paths import trainees
+from engine.paths.trainees import assert_same_step, choices, examples, step_alone, step_by, untrained
+from peft.tuners import lora
+
+from tuneoff.engine.paths import Request, attention, cache, choose
+from tuneoff.errors import TuneoffError
+
+import studies
+import tiny
+
+PACKABLE = sorted(tiny.ARCHITECTURES.keys() - {"bloom", "lfm2", "gpt_oss"})
+
+
+def verdicts(trainee, **settings):
+    return [choice.fallback or choice.name for choice in choices(trainee, **settings)]
+
+
+@pytest.mark.parametrize("architecture", PACKABLE)
+def test_common_architectures_take_the_fast_path(architecture):
+    assert verdicts(untrained(architecture)[0]) == ["fast", "fast"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "method", "reason"),
+    [
+        ("bloom", "lora", "its own attention code"),
+        ("lfm2", "ia3", "conv layers"),
+        ("gpt_oss", "full", "sinks"),
+        ("llama", "prompt-tuning", "virtual tokens"),
+        ("llama", "prefix-tuning", "virtual tokens"),
+        ("llama", "p-tuning", "virtual tokens"),
+    ],
+)
+def test_what_cannot_be_packed_falls_back_to_right_results_and_says_why(architecture, method, reason):
+    trainee = trainees.moved(architecture, method)
+    loss, generation = choices(trainee)
+    for choice in (loss, generation):
+        assert choice.name == "reference"
+        assert reason in choice.fallback
+    assert_same_step(step_by(loss.path, examples()), step_alone(trainee, examples()))
+    asked = [Request(prompt, 3) for prompt in trainees.sequences([4, 11])]
+    expected = {index: trainees.output_alone(trainee.model, one) for index, one in enumerate(asked)}
+    assert dict(generation.path.generate(asked, lambda _: False)) == expected
+
+
+@pytest.mark.parametrize("micro_batch_tokens", [None, 1])
+@pytest.mark.parametrize("architecture", ["bloom", "lfm2"])
+def test_a_leak_is_measured_where_nothing_announces_it(monkeypatch, architecture, micro_batch_tokens):
+    monkeypatch.setattr(choose, "why_not_packed", lambda _: None)
+    found = choices(untrained(architecture, "full")[0], micro_batch_tokens=micro_batch_tokens)
+    assert [choice.name for choice in found] == ["reference", "reference"]
+
+
+def test_an_adapter_that_starts_at_zero_cannot_hide_that_it_mixes_examples():
+    trainee, _ = untrained("llama", options={"target_modules": ["down_proj"]})
+    for name, module in trainee.model.named_modules():
+        if name.endswith("lora_A.default"):
+            module.register_forward_hook(lambda _, __, output: output.cumsum(dim=1))
+    loss, generation = verdicts(trainee)
+    assert "differ" in loss
+    assert "logits differ" in generation
+
+
+def test_a_wrong_gradient_is_caught_where_the_loss_is_right(monkeypatch):
+    attend = attention.Layer.attend
+    monkeypatch.setattr(
+        attention.Layer, "attend", lambda self, query, key, *rest: attend(self, query, key.detach(), *rest)
+    )
+    loss, generation = verdicts(untrained("llama")[0])
+    assert "gradients of" in loss
+    assert generation == "fast"
+
+
+def test_a_fault_in_reusing_a_slot_costs_only_generation_its_fast_path(monkeypatch):
+    monkeypatch.setattr(cache.Cache, "copy", lambda *_: None)
+    loss, generation = verdicts(untrained("llama")[0])
+    assert loss == "fast"
+    assert "logits differ" in generation
+
+
+@pytest.mark.parametrize(("longest", "path"), [(25, "fast"), (100, "reference")])
+def test_an_ignored_sliding_window_is_caught_if_the_data_outruns_it(monkeypatch, longest, path):
+    visible = attention.Layer.visible
+    monkeypatch.setattr(
+        attention.Layer, "visible", lambda self, *at: visible(dataclasses.replace(self, window=None), *at)
+    )
+    trainee, _ = untrained(trainees.lively_model("mistral", sliding_window=30))
+    assert [choice.name for choice in choices(trainee, longest=longest)] == [path, path]
+
+
+def test_a_merge_that_changes_the_outputs_is_left_out(monkeypatch):
+    monkeypatch.setattr(lora.Linear, "get_delta_weight", lambda self, _: torch.zeros_like(self.weight))
+    _, generation = choices(untrained("llama")[0])
+    assert (generation.name, generation.path.merge) == ("fast", False)
+
+
+def test_the_check_ignores_dropout_and_leaves_no_trace():
+    trainee, _ = untrained("gpt2", options={"lora_dropout": 0.5, "fan_in_fan_out": True})
+    trainee.model.train()
+    before, random_state = trainees.snapshot(trainee.model), torch.get_rng_state()
+    assert verdicts(trainee) == ["fast", "fast"]
+    trainees.assert_unchanged(trainee.model, before)
+    assert all(module.training for module in trainee.model.modules())
+    assert trainees.take_gradients(trainee) == {}
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_running_out_of_memory_is_not_taken_for_a_mismatch(monkeypatch):
+    monkeypatch.setattr(attention.Layer, "attend", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    with pytest.raises(RuntimeError, match="allocate"):
+        choices(untrained("llama")[0])
+
+
+def test_asking_for_the_reference_is_no_fallback():
+    assert verdicts(untrained("llama")[0], backend="reference") == ["reference", "reference"]
+
+
+def test_only_greedy_decoding_is_fast():
+    trainee, _ = untrained("llama")
+    assert verdicts(trainee, options={"do_sample": False, "num_beams": 1}) == ["fast", "fast"]
+    assert "more than greedy" in verdicts(trainee, options={"do_sample": True})[1]
+
+
+def test_insisting_on_the_fast_path_fails_with_the_reason_and_the_cure():
+    with pytest.raises(TuneoffError, match=r"own attention code.*backend: auto"):
+        choices(untrained("bloom")[0], "fast")
+
+
+def test_a_run_on_bloom_stores_why_it_fell_back(tmp_path, colours):
+    settings = studies.study(tiny.save(tmp_path / "bloom", "bloom"), colours, train={"lr": 0.01})
+    _, result = studies.run_here(settings, tmp_path / "out")
+    assert (result.status, result.backend.train, result.backend.generate) == ("done", *["reference"] * 2)
+    assert "BloomForCausalLM" in result.fallbacks["train"]
+
+
+def test_a_whole_run_ends_alike_on_both_paths(study, tmp_path):
+    train = {"steps": 6, "lr": 0.1, "optimizer": "SGD"}
+    runs = [studies.run_here(study(backend=name, train=train), tmp_path) for name in ("fast", "reference")]
+    (fast, fast_result), (reference, reference_result) = runs
+    assert (fast_result.backend.train, reference_result.backend.train) == ("fast", "reference")
+    torch.testing.assert_close(studies.saved_weights(fast), studies.saved_weights(reference))
+    assert fast.read_predictions() == reference.read_predictions()
+    assert fast_result.tokens.computed < fast_result.tokens.real < reference_result.tokens.computed

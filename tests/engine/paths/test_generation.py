@@ -1,0 +1,188 @@
+"""Both paths against greedy decoding of one prompt at a time, without a cache."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from engine.paths import trainees
+from engine.paths.trainees import assert_unchanged, moved, output_alone, snapshot
+
+from tuneoff.engine.paths import Request, fast_generation
+from tuneoff.engine.paths.fast_generation import PackedGeneration
+from tuneoff.engine.paths.reference import PaddedGeneration
+
+import studies
+
+ARCHITECTURES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "gpt2", "mistral", "granite", "cohere"]
+METHODS = ["dora", "pissa", "adalora", "ia3", "vera", "oft", "loha", "lokr", "miss", "ln-tuning", "full"]
+STOP_IDS = (0,)
+
+
+def finished(new):
+    """About one token in six ends a row, so rows end at different times."""
+    return new[-1] % 6 == 0
+
+
+def requests(shared=0, lengths=(3, 14, 1, 9, 9, 5), limits=(8, 5, 8, 1, 8, 5)):
+    prompts = trainees.sequences([shared + length for length in lengths], shared)
+    return [Request(prompt, limit) for prompt, limit in zip(prompts, limits, strict=True)]
+
+
+@torch.no_grad()
+def outputs(path, asked, finished=finished):
+    found = sorted(path.generate(asked, finished))
+    assert [index for index, _ in found] == list(range(len(asked)))
+    return [new for _, new in found]
+
+
+def alone(trainee, asked):
+    return [output_alone(trainee.model, request, finished) for request in asked]
+
+
+def fast(trainee, batch_size=3, micro_batch_tokens=1024):
+    return PackedGeneration(trainee, batch_size, micro_batch_tokens)
+
+
+def reference(trainee, batch_size=3, **options):
+    return PaddedGeneration(trainee, batch_size, STOP_IDS, options)
+
+
+@pytest.mark.parametrize("shared", [0, 9])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_both_paths_decode_as_each_prompt_would_alone(architecture, shared):
+    trainee, asked = moved(architecture), requests(shared)
+    expected = alone(trainee, asked)
+    assert len({tuple(new) for new in expected}) > 3
+    assert outputs(fast(trainee), asked) == expected
+    assert outputs(reference(trainee), asked) == expected
+
+
+@pytest.mark.parametrize(
+    ("architecture", "method"),
+    [*(("llama", method) for method in METHODS), ("gpt2", "dora"), ("qwen2", "ia3")],
+)
+def test_merging_keeps_the_outputs_and_gives_every_weight_back_exactly(architecture, method):
+    trainee, asked = moved(architecture, method), requests(shared=4)
+    expected, before = alone(trainee, asked), snapshot(trainee.model)
+    step = trainees.step_alone(trainee, trainees.examples())
+    weights = dict(trainee.model.named_parameters())
+    assert outputs(fast(trainee), asked) == expected
+    assert_unchanged(trainee.model, before)
+    # The optimizer holds these very objects, and training goes on after a validation.
+    assert all(weight is weights[name] for name, weight in trainee.model.named_parameters())
+    trainees.assert_same_step(trainees.step_alone(trainee, trainees.examples()), step)
+
+
+def test_adapters_are_merged_while_generating_and_restored_when_it_is_cut_short():
+    trainee = moved("llama")
+    before, layer = snapshot(trainee.model), trainee.causal_lm.model.layers[0].mlp.up_proj
+
+    def interrupt(_):
+        assert layer.merged
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        outputs(fast(trainee), requests(), interrupt)
+    assert not layer.merged
+    assert_unchanged(trainee.model, before)
+
+
+def test_adapters_are_not_rounded_into_16_bit_weights():
+    trainee, merged = moved(trainees.lively_model().bfloat16()), []
+    layer = trainee.causal_lm.model.layers[0].mlp.up_proj
+    outputs(fast(trainee), requests(), lambda _: merged.append(layer.merged))
+    assert set(merged) == {False}
+
+
+@pytest.mark.filterwarnings("ignore:.*(tie|tied)")
+@pytest.mark.parametrize("target", ["lm_head", "embed_tokens"])
+def test_an_adapter_on_one_of_two_tied_matrices_does_not_reach_the_other(target):
+    bare = trainees.lively_model(tie_word_embeddings=True)
+    trainee, asked = (
+        moved(bare, options={"target_modules": [target, "v_proj"], "lora_alpha": 200}),
+        requests(),
+    )
+    assert outputs(fast(trainee), asked) == alone(trainee, asked)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_outputs_do_not_depend_on_order_batch_size_or_token_budget(architecture):
+    trainee = moved(architecture)
+    asked = requests(7, lengths=(3, 110, 1, 9, 60, 5, 40), limits=(9, 5, 9, 1, 9, 5, 2))
+    asked += [asked[0], Request(asked[1].prompt[:7], 4)]
+    expected, random = alone(trainee, asked), np.random.default_rng(0)
+    for batch_size, micro_batch_tokens in [(1, 1024), (2, 1), (4, 20), (50, 1024)]:
+        order = random.permutation(len(asked))
+        for path in (fast(trainee, batch_size, micro_batch_tokens), reference(trainee, batch_size)):
+            assert outputs(path, [asked[index] for index in order]) == [expected[index] for index in order]
+
+
+def test_scarce_memory_means_fewer_rows_at_once_and_the_same_outputs(monkeypatch):
+    trainee, asked, rows = moved("llama"), requests(), []
+    expected = alone(trainee, asked)
+    monkeypatch.setattr(fast_generation, "_free_bytes", lambda _: 1)
+    trainee.causal_lm.lm_head.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[1]))
+    assert outputs(fast(trainee, batch_size=50), asked) == expected
+    assert set(rows) == {1}
+
+
+@pytest.mark.parametrize("path", [fast, reference])
+def test_no_requests_give_no_outputs(path):
+    assert outputs(path(moved("llama")), []) == []
+
+
+@pytest.mark.parametrize("path", [fast, reference])
+def test_a_long_prompt_beside_a_short_one_may_fill_the_last_position(path):
+    trainee = moved(trainees.lively_model("gpt2", n_positions=16))
+    asked = requests(lengths=(14, 2), limits=(2, 14))
+    expected = [output_alone(trainee.model, request) for request in asked]
+    assert outputs(path(trainee), asked, lambda _: False) == expected
+
+
+@pytest.mark.filterwarnings("ignore:Position ids")
+@pytest.mark.parametrize("method", ["prompt-tuning", "prefix-tuning", "p-tuning", "adaption-prompt", "lily"])
+def test_methods_that_padding_or_neighbours_would_disturb_decode_as_if_alone(method):
+    trainee, asked = moved("llama", method), requests(limits=[4] * 6)
+    expected = [outputs(reference(trainee), [request])[0] for request in asked]
+    assert outputs(reference(trainee, batch_size=6), asked) == expected
+    if method != "lily":  # Its earlier tokens see later ones, so a cache changes its outputs.
+        assert expected == alone(trainee, asked)
+
+
+def test_a_checkpoints_own_sampling_settings_do_not_leak_in():
+    trainee, asked = moved("llama"), requests()
+    own = trainee.causal_lm.generation_config
+    own.update(do_sample=True, temperature=5.0, repetition_penalty=3.0, suppress_tokens=list(range(1, 200)))
+    assert outputs(reference(trainee), asked) == alone(trainee, asked)
+    assert trainee.causal_lm.generation_config.temperature == 5.0
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_beams": 3}, {"repetition_penalty": 0.3}, {"suppress_tokens": list(range(1, 200))}]
+)
+def test_options_act_as_they_do_in_generate(options):
+    trainee, asked = moved("llama"), requests(limits=[5] * 6)
+    expected = [
+        trainee.model.generate(input_ids=torch.tensor(one.prompt[None]), max_new_tokens=5, **options)[
+            0, len(one.prompt) :
+        ].tolist()
+        for one in asked
+    ]
+    path, at_stop_id = reference(trainee, **options), lambda new: new[-1] in STOP_IDS
+    assert outputs(path, asked, at_stop_id) == expected
+    assert outputs(dataclasses.replace(path, options={}), asked, at_stop_id) != expected
+
+
+@pytest.mark.parametrize("backend", ["fast", "reference"])
+def test_a_stop_string_cuts_the_output_before_it_even_inside_a_token(study, tmp_path, backend):
+    def tested(**generate):
+        train = {"steps": 20, "lr": 0.01}
+        settings = study(candidates=["full"], backend=backend, train=train, generate=generate)
+        folder, result = studies.run_here(settings, tmp_path)
+        assert result.backend.generate == backend
+        return [row.output for row in folder.read_predictions()]
+
+    whole = tested()
+    stop = whole[0][-2:]
+    assert tested(stop=[stop, "never said"]) == [output.partition(stop)[0] for output in whole] != whole

@@ -1,0 +1,151 @@
+"""Both paths against forward passes of one example at a time."""
+
+import numpy as np
+import pytest
+import torch
+from engine.paths import trainees
+from engine.paths.trainees import assert_same_step, examples, moved, step_alone, step_by
+
+from tuneoff.engine import PRESETS
+from tuneoff.engine.examples import Tokens
+from tuneoff.engine.paths import fast_loss
+from tuneoff.engine.paths.fast_loss import PackedLoss
+from tuneoff.engine.paths.reference import PaddedLoss
+
+import tiny
+
+ARCHITECTURES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "gpt2", "mistral", "granite", "cohere"]
+VIRTUAL = ["prompt-tuning", "prefix-tuning", "p-tuning", "cartridge"]
+TESTED_APART = ["adalora", "qlora", "adaption-prompt", "trainable-tokens"]
+PACKABLE = sorted(PRESETS.keys() - {*VIRTUAL, *TESTED_APART})
+both_paths = pytest.mark.parametrize("path", [PackedLoss, PaddedLoss])
+
+
+@pytest.mark.parametrize("shared", [0, 8])
+@pytest.mark.parametrize("method", ["lora", "ia3", "full"])
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "qwen2_moe"])
+def test_both_paths_give_the_plain_loss_and_every_gradient(architecture, method, shared):
+    trainee, step = moved(architecture, method), examples(shared=shared)
+    expected = step_alone(trainee, step)
+    assert expected[1].keys() == trainee.trainable.keys()
+    assert_same_step(step_by(PackedLoss(trainee, 1024), step), expected)
+    assert_same_step(step_by(PaddedLoss(trainee, 1024), step), expected)
+
+
+@pytest.mark.parametrize("method", PACKABLE)
+def test_every_preset_that_packs_keeps_its_gradients(method):
+    trainee, step = moved("llama", method), examples(shared=5)
+    assert_same_step(step_by(PackedLoss(trainee, 1024), step), step_alone(trainee, step))
+
+
+@pytest.mark.parametrize("method", VIRTUAL)
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_padding_does_not_disturb_virtual_tokens(architecture, method):
+    trainee, step = moved(architecture, method), examples()
+    path = PaddedLoss(trainee, 1024)
+    assert_same_step(step_by(path, step), step_alone(trainee, step))
+    assert path.losses(step).tolist() == pytest.approx(losses_alone(trainee, step), rel=1e-5)
+
+
+@torch.no_grad()
+def losses_alone(trainee, step):
+    return [float(trainees.loss_alone(trainee.model, example)) for example in step]
+
+
+@both_paths
+@pytest.mark.parametrize("micro_batch_tokens", [1, 1024])
+def test_rows_with_one_and_nine_targets_weigh_by_token_however_they_are_batched(path, micro_batch_tokens):
+    first, second = trainees.sequences([12, 12])
+    trainee, step = moved("llama"), [Tokens(first, np.arange(12) >= 11), Tokens(second, np.arange(12) >= 3)]
+    assert_same_step(step_by(path(trainee, micro_batch_tokens), step), step_alone(trainee, step))
+
+
+@both_paths
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+@pytest.mark.parametrize("micro_batch_tokens", [1, 46, 69])
+def test_an_examples_loss_does_not_depend_on_the_batch_size(path, architecture, micro_batch_tokens):
+    trainee, step = moved(architecture), examples(shared=4)
+    found = path(trainee, micro_batch_tokens).losses(step).tolist()
+    assert found == pytest.approx(losses_alone(trainee, step), rel=1e-5)
+
+
+def all_trained(rows):
+    return [Tokens.all_trained(row) for row in rows]
+
+
+(ROW,) = trainees.sequences([30])
+AWKWARD_STEPS = {
+    "one example": all_trained([ROW]),
+    "two tokens": all_trained([ROW[:2], ROW[5:7]]),
+    "the same example twice": all_trained([ROW, ROW]),
+    "one example starts another": all_trained([ROW[:10], ROW, ROW[:20]]),
+    "targets inside the shared prefix": all_trained(trainees.sequences([14, 25, 19], shared=12)),
+    "the same tokens with other targets": [Tokens(ROW, np.arange(30) >= start) for start in (4, 25)],
+    "turns that are not trained": [Tokens(row, np.arange(len(row)) % 7 > 3) for row in (ROW, ROW[3:])],
+    "several attention blocks": examples([150, 9, 40, 70, 30, 97]),
+    "several blocks behind a prefix": examples([150, 29, 40, 70, 130], shared=20),
+}
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+@pytest.mark.parametrize("case", AWKWARD_STEPS)
+def test_awkward_steps_pack_rightly(architecture, case):
+    trainee, step = moved(architecture), AWKWARD_STEPS[case]
+    path = PackedLoss(trainee, 300)
+    assert_same_step(step_by(path, step), step_alone(trainee, step))
+    assert path.losses(step).tolist() == pytest.approx(losses_alone(trainee, step), rel=1e-5)
+
+
+def test_a_shared_prefix_goes_through_the_model_once_and_padding_never():
+    trainee, step, seen = moved("llama"), examples([30, 40, 50], shared=20), []
+    layer = trainee.causal_lm.model.layers[0].input_layernorm
+    layer.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].shape[:2].numel()))
+    counts = [path(trainee, 1024).backward(step, lambda loss: loss)[1] for path in (PackedLoss, PaddedLoss)]
+    # The last token of an example predicts nothing.
+    assert counts == seen == [20 + 9 + 19 + 29, 3 * 50]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("lora", {"target_modules": ["lm_head", "q_proj"]}),
+        ("lora", {"target_modules": ["lm_head"]}),
+        ("lora", {"target_modules": ["embed_tokens"]}),
+        ("lora", {"modules_to_save": ["lm_head"]}),
+        ("lora", {"trainable_token_indices": [0, 3]}),
+        ("trainable-tokens", {"token_indices": [0, 3]}),
+        ("full", {}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*(tie|tied)")
+def test_adapters_on_the_head_and_embeddings_count_in_chunked_logits(monkeypatch, method, options, tied):
+    monkeypatch.setattr(fast_loss, "_CHUNK_LOGITS_ON_CPU", 5 * tiny.VOCABULARY_SIZE)
+    trainee, step = moved(trainees.lively_model(tie_word_embeddings=tied), method, options), examples()
+    assert_same_step(step_by(PackedLoss(trainee, 1024), step), step_alone(trainee, step))
+
+
+@both_paths
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_activation_checkpointing_runs_layers_again_for_the_same_gradients(path, method):
+    trainee, step, calls = moved("mistral", method, activation_checkpointing=True), examples(shared=5), []
+    trainee.model.train()
+    trainee.causal_lm.model.layers[0].self_attn.register_forward_pre_hook(lambda *_: calls.append(1))
+    assert_same_step(step_by(path(trainee, 1024), step), step_alone(moved("mistral", method), step))
+    assert len(calls) == 2
+
+
+@both_paths
+def test_scaling_multiplies_the_gradients_and_not_the_reported_loss(path):
+    trainee, step = moved("llama"), examples()
+    loss, _ = path(trainee, 30).backward(step, lambda loss: loss * 64)
+    unscaled = {name: gradient / 64 for name, gradient in trainees.take_gradients(trainee).items()}
+    assert_same_step((loss, unscaled), step_alone(trainee, step))
+
+
+def test_the_fast_path_leaves_padded_batches_working_even_after_it_raised():
+    trainee, step = moved("llama"), examples()
+    expected = losses_alone(trainee, step)
+    with pytest.raises(IndexError):
+        PackedLoss(trainee, 1024).losses([Tokens.all_trained([5, tiny.VOCABULARY_SIZE, 5])])
+    assert PaddedLoss(trainee, 1024).losses(step).tolist() == pytest.approx(expected, rel=1e-5)
