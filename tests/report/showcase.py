@@ -6,7 +6,7 @@ import math
 import random
 import re
 
-from compare.stored import EXACT, store_run
+from compare.stored import EXACT, right, store_run, store_study
 
 from tuneoff.store import Manifest, PlannedCandidate, Prediction, Search, StudyFolder, Trial
 from tuneoff.telemetry import Recorder
@@ -77,6 +77,13 @@ def showcase(out, last_name="prompt"):
     )
     StudyFolder(out).write_manifest(manifest)
     return out
+
+
+def crowd(out, count):
+    """Candidates with long names and one seed each. The last has the best score."""
+    names = [f"lora/llama-3.2-3B-target-mlp-rank{rank}" for rank in range(count)]
+    costs = {name: {"peak_memory_bytes": (2000 + rank * 37 % 900) << 20} for rank, name in enumerate(names)}
+    return store_study(out, {name: [right(rank, of=80)] for rank, name in enumerate(names)}, results=costs)
 
 
 def _showcase_run(out, name, skill, place, seed):

@@ -24,6 +24,7 @@ class Answers:
     folder: RunFolder
     """Of its first finished run."""
     test_data: str
+    seeds: tuple[int, ...]
     ids: Sequence[str]
     references: Sequence[str]
     outputs: Sequence[Sequence[str | None]]
@@ -57,30 +58,35 @@ def are_graded(answers: Sequence[Answers], *, higher_is_better: bool) -> bool:
 
 def _read(summary: CandidateSummary, metric: str) -> Answers | None:
     folders = [folder for path in summary.runs if (folder := RunFolder(Path(path))).exists()]
-    outputs, scores, parsed, cut_off = [], [], [], []
-    rows: list[Prediction] = []
     try:
         finished = [folder for folder in folders if folder.read_result().status == "done"]
-        for folder in finished:
-            rows = folder.read_predictions()
-            rescored = [each for each in folder.read_rescored() if each.metric.name == metric]
-            scores.append(rescored[-1].scores if rescored else tuple(row.score for row in rows))
-            parsed.append(rescored[-1].parsed if rescored else tuple(row.parsed for row in rows))
-            cut_off.append([row.cut_off for row in rows])
-            outputs.append([row.output and clipped(row.output, MOST_CHARACTERS) for row in rows])
-        if not rows or {len(seed) for seed in (*scores, *parsed, *outputs)} != {len(rows)}:
-            return None
-        test_data = finished[0].read_spec().data.test_digest
-    except InputError:  # Only if the folder changed after it was compared.
+        specs = [folder.read_spec() for folder in finished]
+        seeds = [_read_seed(folder, metric) for folder in finished]
+    except (InputError, ValueError):  # Only if the folder changed after it was compared.
+        return None
+    if len({len(rows) for rows in seeds}) != 1:
         return None
     return Answers(
         name=summary.name,
         folder=finished[0],
-        test_data=test_data,
-        ids=[row.id for row in rows],
-        references=[clipped(row.reference, MOST_CHARACTERS) for row in rows],
-        outputs=outputs,
-        scores=np.array(scores, dtype=np.float64),
-        parsed=np.array(parsed),
-        cut_off=np.array(cut_off),
+        test_data=specs[0].data.test_digest,
+        seeds=tuple(spec.seed for spec in specs),
+        ids=[row.id for row, _, _ in seeds[0]],
+        references=[clipped(row.reference, MOST_CHARACTERS) for row, _, _ in seeds[0]],
+        outputs=[
+            [row.output and clipped(row.output, MOST_CHARACTERS) for row, _, _ in rows] for rows in seeds
+        ],
+        scores=np.array([[score for _, score, _ in rows] for rows in seeds], dtype=np.float64),
+        parsed=np.array([[parsed for _, _, parsed in rows] for rows in seeds]),
+        cut_off=np.array([[row.cut_off for row, _, _ in rows] for rows in seeds]),
     )
+
+
+def _read_seed(folder: RunFolder, metric: str) -> list[tuple[Prediction, float, bool]]:
+    """Each prediction with its score under this metric and whether it was parsed, in the order of the ids."""
+    rows = folder.read_predictions()
+    if rescored := [each for each in folder.read_rescored() if each.metric.name == metric]:
+        judged = list(zip(rows, rescored[-1].scores, rescored[-1].parsed, strict=True))
+    else:
+        judged = [(row, row.score, row.parsed) for row in rows]
+    return sorted(judged, key=lambda each: each[0].id)

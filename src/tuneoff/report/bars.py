@@ -1,18 +1,16 @@
-"""Bars that the page draws without a script: intervals, where the time went, and what became of answers."""
+"""Stacked bars: where the time went, and what became of answers."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from tuneoff.report.answers import FATES, Answers, are_graded
 from tuneoff.report.document import Subject
-from tuneoff.report.table import Table
 from tuneoff.report.text import format_duration
 
 _COLOURS = 7
 # Blue for right and vermilion for wrong stay apart for every common kind of colour blindness.
-_FATE_SLOTS = {"right": 0, "partly right": 4, "wrong": 5, "unparsed": 6, "cut off": 1, "scored": 0}
+_FATE_SLOTS = {"right": 0, "partly right": 4, "wrong": 5, "unparsed": 6, "cut off": 7, "scored": 0}
 
 
 @dataclass(frozen=True)
@@ -20,9 +18,7 @@ class Segment:
     label: str
     slot: int
     """Which of the page's colours it has."""
-    start: float
-    width: float
-    """Like `start`, in percent."""
+    percent: float
     text: str
 
 
@@ -37,31 +33,6 @@ class Bar:
 class Bars:
     legend: dict[str, int]
     bars: tuple[Bar, ...]
-
-
-@dataclass(frozen=True)
-class Axis:
-    """The scale that a table's intervals share."""
-
-    low: float
-    high: float
-    ticks: tuple[float, ...]
-
-    def percent(self, value: float) -> str:
-        return f"{100 * (min(max(value, self.low), self.high) - self.low) / (self.high - self.low):.2f}%"
-
-
-def score_axis(table: Table) -> Axis | None:
-    scores = [row.score for row in table.rows if row.score]
-    ends = [end for score in scores for end in (score.low, score.mean, score.high) if math.isfinite(end)]
-    if not ends:
-        return None
-    span = max(ends) - min(ends) or 1
-    decade = 10 ** math.floor(math.log10(span / 4))
-    step = next(decade * factor for factor in (1, 2, 2.5, 5, 10) if span / (decade * factor) <= 4)
-    first, last = math.floor(min(ends) / step), math.ceil(max(ends) / step)
-    ticks = tuple(place * step for place in range(first, max(last, first + 1) + 1))
-    return Axis(ticks[0], ticks[-1], ticks)
 
 
 def time_bars(subjects: Sequence[Subject]) -> Bars | None:
@@ -108,12 +79,11 @@ def format_share(share: float) -> str:
 def _stacked(
     parts: Mapping[str, float], slots: Mapping[str, int], full: float, spell: Callable[[float], str]
 ) -> tuple[Segment, ...]:
-    segments, start = [], 0.0
-    for label, value in parts.items():
-        if value > 0:
-            segments.append(Segment(label, slots[label], start, 100 * value / full, spell(value)))
-            start += segments[-1].width
-    return tuple(segments)
+    return tuple(
+        Segment(label, slots[label], 100 * value / full, spell(value))
+        for label, value in parts.items()
+        if value
+    )
 
 
 def _with_legend(bars: Sequence[Bar], slots: Mapping[str, int]) -> Bars:

@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean, median
 
 from tuneoff.compare import CandidateSummary, Comparison
@@ -26,6 +26,8 @@ _CURVES = {
     "tokens_per_second": "Tokens a second",
 }
 _CURVES_OF_LOGS = {"step_seconds": "Time a step", "lr": "Learning rate", "mfu": "MFU"}
+# On an axis that fitted them closely, a steady cost's jitter would look like a change.
+_FROM_ZERO = ("_bytes", "_seconds", "_per_second", "mfu")
 _UNITS = {
     "_bytes": (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)),
     "_seconds": (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)),
@@ -54,8 +56,10 @@ class Chart:
     series: list[Series]
     log_x: bool = False
     log_y: bool = False
-    paths: list[list[int]] = field(default_factory=list)
-    """Places in `series` to join by a line: a Pareto front, or candidates that differ only in rate."""
+    from_zero: bool = False
+    paths: list[list[int]] | None = None
+    """Set where each series is one point. These are the places in `series` to join by a line: a Pareto
+    front, or candidates that differ only in rate."""
     baseline: float | None = None
 
 
@@ -106,7 +110,7 @@ def rates(comparison: Comparison, subjects: Sequence[Subject]) -> Iterator[Chart
                 title = f"{_CURVES[key]} after {step:,} steps"
                 log_y = key == "validation_loss" and _spans_decades([y for each in series for y in each.y])
                 yield Chart(title, "Learning rate", _CURVES[key], series, log_x=True, log_y=log_y)
-    yield from _sweeps(comparison, subjects)
+    yield from _scores_by_rate(comparison, subjects, searched=bool(steps))
 
 
 def curves(subjects: Sequence[Subject], *, every_key: bool) -> list[Chart]:
@@ -129,22 +133,24 @@ def curves(subjects: Sequence[Subject], *, every_key: bool) -> list[Chart]:
             unit, size = _unit(key, values)
             series = [_curve(who, found, size, most, peaks="peak" in key) for who, found in runs.items()]
             log_y = key.endswith("loss") and _spans_decades(values)
-            charts.append(Chart(title + unit, "Step", "", series, log_y=log_y))
+            charts.append(
+                Chart(title + unit, "Step", "", series, log_y=log_y, from_zero=key.endswith(_FROM_ZERO))
+            )
     return charts[:_MOST_CURVE_CHARTS]
 
 
-def _sweeps(comparison: Comparison, subjects: Sequence[Subject]) -> Iterator[Chart]:
-    families: dict[str, list[tuple[float, int, CandidateSummary]]] = {}
-    for who, row in _finished(comparison):
-        if row.lr and row.lr > 0 and (recipe := subjects[who].traces[0].recipe):
-            families.setdefault(recipe, []).append((row.lr, who, row))
-    series: list[Series] = []
-    paths = []
-    for family in families.values():
-        if len({rate for rate, _, _ in family}) > 1:
-            paths.append(list(range(len(series), len(series) + len(family))))
-            series += [_scored(who, row, rate, f"{rate:.3g}") for rate, who, row in sorted(family)]
-    if series:
+def _scores_by_rate(
+    comparison: Comparison, subjects: Sequence[Subject], *, searched: bool
+) -> Iterator[Chart]:
+    """Left out where searches say more about rates, unless some candidates differ in nothing else."""
+    points = sorted((row.lr, who, row) for who, row in _finished(comparison) if row.lr and row.lr > 0)
+    families: dict[str, list[int]] = {}
+    for place, (_, who, _) in enumerate(points):
+        if recipe := subjects[who].traces[0].recipe:
+            families.setdefault(recipe, []).append(place)
+    paths = [family for family in families.values() if points[family[0]][0] != points[family[-1]][0]]
+    if paths or (not searched and len({rate for rate, _, _ in points}) > 1):
+        series = [_scored(who, row, rate, f"{rate:.3g}") for rate, who, row in points]
         metric, baseline = metric_name(comparison), _baseline(comparison)
         yield Chart("Test score", "Learning rate", metric, series, log_x=True, paths=paths, baseline=baseline)
 
@@ -184,7 +190,7 @@ def _unit(key: str, values: Sequence[float]) -> tuple[str, float]:
     """The words to add to an axis's title, and what to divide its values by."""
     for suffix, units in _UNITS.items():
         if key.endswith(suffix):
-            name, size = next((unit for unit in units if median(values) >= 2 * unit[1]), units[-1])
+            name, size = next((unit for unit in units if median(values) >= unit[1]), units[-1])
             return f" ({name})", size
     return "", 1
 

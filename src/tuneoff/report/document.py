@@ -51,9 +51,11 @@ class Document:
             return None
         direction = "higher" if self.comparison.higher_is_better else "lower"
         return (
-            f"Scores are {metric_name(self.comparison)} on the test set, as the mean over seeds with a 95% "
-            f"interval; {direction} is better. A difference within {self.comparison.margin:g} does not "
-            "matter. Costs are for one run, as the median over seeds."
+            f"The metric is “{metric_name(self.comparison)}”, and {direction} is better. A score is the mean "
+            f"over seeds on the test set. A difference within {self.comparison.margin:g} does not matter. "
+            "Costs are for one run, as the median over seeds."
+            + " A contender may be as good as the pick."
+            * bool(self.comparison.verdict.contenders)
         )
 
     @cached_property

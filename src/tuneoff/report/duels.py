@@ -10,7 +10,9 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from tuneoff.compare import Interval, paired_difference
+from tuneoff.compare import Interval
+from tuneoff.compare.gaps import gaps
+from tuneoff.compare.intervals import Sample
 from tuneoff.report.answers import FATES, MOST_CHARACTERS, Answers, are_graded
 from tuneoff.report.prompts import read_prompts
 from tuneoff.report.text import clipped
@@ -85,10 +87,12 @@ def duels_of(everyone: Sequence[Answers], pick: str | None, *, higher_is_better:
         return Attempt(float(means[who, item]), *replies)
 
     sample = _sample(field, goodness)
-    prompts = read_prompts(field[0].folder, sample)
+    prompts = read_prompts(field[0].folder, {field[0].ids[item] for item in sample})
+    scores = [Sample.of(each.scores, each.seeds) for each in field]
+    differences = gaps(scores, scores)
     return Duels(
         names=tuple(each.name for each in field),
-        seeds=tuple(len(each.scores) for each in field),
+        seeds=tuple(len(each.seeds) for each in field),
         item_count=len(field[0].ids),
         right_or_wrong=graded and all(np.isin(each.scores, (0, 1)).all() for each in field),
         gained=[
@@ -98,14 +102,11 @@ def duels_of(everyone: Sequence[Answers], pick: str | None, *, higher_is_better:
             ]
             for ours in goodness
         ],
-        differences={
-            (a, b): paired_difference(field[a].scores, field[b].scores)
-            for a, b in combinations(range(len(field)), 2)
-        },
+        differences={pair: differences.at(*pair) for pair in combinations(range(len(field)), 2)},
         items=tuple(
             Item(
                 id=clipped(field[0].ids[item], 80),
-                prompt=clipped(prompts[item], MOST_CHARACTERS) if item in prompts else None,
+                prompt=clipped(prompts.get(field[0].ids[item], ""), MOST_CHARACTERS) or None,
                 reference=field[0].references[item],
                 attempts=tuple(attempt(who, item) for who in range(len(field))),
                 gains=tuple(np.unique(goodness[:, item], return_inverse=True)[1].tolist()),

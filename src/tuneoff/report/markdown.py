@@ -84,12 +84,15 @@ def _duels(duels: Duels) -> Iterator[str]:
     yield _table(["Against", "Gained", "Lost", "Difference (95% interval)"], rows)
 
     examples = []
+    prompted = any(item.prompt for item in duels.items)
     for change, winner, loser in (("gained", 0, 1), ("lost", 1, 0)):
         for item in [item for item in duels.items if item.gains[winner] > item.gains[loser]][:_MOST_EXAMPLES]:
             replies = [_reply(item.attempts[who], won=who == winner) for who in (0, 1)]
-            examples.append([f"{item.id} ({change})", item.prompt or "", item.reference, *replies])
+            examples.append(
+                [f"{item.id} ({change})", *[item.prompt or ""] * prompted, item.reference, *replies]
+            )
     if examples:
-        yield _table(["Item", "Prompt", "Reference", first, second], examples, align="---")
+        yield _table(["Item", *["Prompt"] * prompted, "Reference", first, second], examples, align="---")
 
 
 def _count(by_fate: Sequence[int]) -> str:

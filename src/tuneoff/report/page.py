@@ -10,13 +10,22 @@ from typing import Any
 from tuneoff import __version__
 from tuneoff.report import charts
 from tuneoff.report.answers import FATES
-from tuneoff.report.bars import fate_bars, score_axis, time_bars
+from tuneoff.report.bars import fate_bars, time_bars
 from tuneoff.report.document import Document
 from tuneoff.report.duels import Duels
 from tuneoff.report.text import one_line, printable
 
 _ASSETS = files("tuneoff.report") / "assets"
-_SCRIPTS = ("dom.js", "tables.js", "highlight.js", "labels.js", "charts.js", "duels.js", "start.js")
+_SCRIPTS = (
+    "dom.js",
+    "intervals.js",
+    "tables.js",
+    "highlight.js",
+    "labels.js",
+    "charts.js",
+    "duels.js",
+    "start.js",
+)
 # Inside a script element these could end it, or start a comment that hides its end.
 _JSON_ESCAPES = str.maketrans({"<": r"\u003c", ">": r"\u003e", "&": r"\u0026"})
 
@@ -44,7 +53,6 @@ def render_page(document: Document) -> str:
         document=document,
         comparison=comparison,
         plots=plots,
-        score_axis=score_axis,
         fates=comparison and fate_bars(document.answers, higher_is_better=comparison.higher_is_better),
         times=time_bars(document.subjects),
         version=__version__,

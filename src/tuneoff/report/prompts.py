@@ -1,6 +1,6 @@
 """The prompts of test items, as the model saw them. A study stores only their tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Set
 from pathlib import Path
 
 from tuneoff.spec import ModelSettings
@@ -9,12 +9,12 @@ from tuneoff.store import RunFolder, StudyFolder
 _TOKENIZER = "tokenizer.json"
 
 
-def read_prompts(folder: RunFolder, items: Sequence[int]) -> dict[int, str]:
+def read_prompts(folder: RunFolder, ids: Set[str]) -> dict[str, str]:
     """Empty unless the study's data and the model's tokenizer are on this machine. Nothing is fetched."""
     try:
         spec = folder.read_spec()
         data = StudyFolder.around(folder).data(spec.data.folder)
-        if not (items and data.is_dir() and (file := _tokenizer_file(spec.model))):
+        if not (ids and data.is_dir() and (file := _tokenizer_file(spec.model))):
             return {}
         # Not transformers, which would load torch and may run a model's own code.
         from tokenizers import Tokenizer
@@ -23,7 +23,9 @@ def read_prompts(folder: RunFolder, items: Sequence[int]) -> dict[int, str]:
 
         tokenizer, split = Tokenizer.from_file(file), Tokenized.load(data).splits["test"]
         return {
-            item: tokenizer.decode(split.prompt(item).tolist(), skip_special_tokens=False) for item in items
+            name: tokenizer.decode(split.prompt(item).tolist(), skip_special_tokens=False)
+            for item, name in enumerate(split.ids)
+            if name in ids
         }
     except Exception:  # tokenizers raises nothing narrower, and a report is still of use without prompts.
         return {}

@@ -105,6 +105,7 @@ def fronts(comparison: Comparison) -> list[str]:
 def _tags(summary: CandidateSummary, comparison: Comparison) -> tuple[str, ...]:
     tags = {
         "pick": summary.name == comparison.verdict.pick and summary is not comparison.baseline,
+        "contender": summary.name in comparison.verdict.contenders and summary is not comparison.baseline,
         summary.status.replace("_", " "): summary.status != "done",
         "over limit": summary.over_limits,
         "edge rate": summary.search and summary.search.at_edge,

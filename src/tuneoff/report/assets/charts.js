@@ -8,10 +8,6 @@ function plain(text) {
   return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
-function figure(value) {
-  return Number(value.toPrecision(4)).toLocaleString("en", { maximumSignificantDigits: 4 });
-}
-
 /** The style sheet's colours, as they are under the present theme. */
 function readColours() {
   const probe = document.body.appendChild(element("i"));
@@ -122,13 +118,15 @@ function scale(values, log, padding) {
   };
 }
 
-function axis(title, { log, range }, colours) {
+function axis(title, { log, range }, pixels, colours) {
   const decades = range[1] - range[0];
+  // "D2" adds ticks at 2 and 5, without which a short axis could be left with a single one.
+  const dtick = decades < 3 && pixels / decades > 80 ? "D2" : Math.ceil((decades * 40) / pixels);
   return {
     title: { text: plain(title), standoff: 8, font: { size: 12 } }, type: log ? "log" : "linear", range, fixedrange: true,
     gridcolor: colours.rule, zeroline: false, ticklabelstandoff: 4, tickangle: 0, automargin: true,
-    exponentformat: title === "Learning rate" || range[1] < 0.01 && !log ? "e" : "B", minorloglabels: "complete",
-    ...(log && decades > 1.5 ? { dtick: decades > 8 ? 2 : 1 } : {}),
+    exponentformat: !log && range[1] < 0.01 ? "e" : "B", minorloglabels: "complete",
+    ...(log && decades > 0.8 ? { dtick } : {}),
     ...(log && !title.includes("parameters") ? { tickformat: ",~g" } : {}),
   };
 }
@@ -146,25 +144,29 @@ function pointLabels(chart, plot, xs, ys, colours) {
     weight: 2 * slots.has(series.who) + joined.includes(place) + (chart.series.length < 20),
   }));
   const wanted = points.filter(({ weight }) => weight).sort((a, b) => b.weight - a.weight);
-  return placeLabels(wanted, points, width, height).map(({ series, text, dx, dy }) => ({
-    x: xs.along(series.x[0]), y: ys.along(series.y[0]), xshift: dx, yshift: -dy, xanchor: "center", yanchor: "middle",
-    text: plain(text), showarrow: false,
+  return placeLabels(wanted, points, width, height).map(({ series, text, dx, dy, tied }) => ({
+    x: xs.along(series.x[0]), y: ys.along(series.y[0]), ax: dx, ay: dy, xanchor: "center", yanchor: "middle",
+    text: plain(text), borderpad: 0, standoff: MARKER_RADIUS, arrowhead: 0, arrowwidth: 1,
+    arrowcolor: tied ? colours.muted : "transparent",
     font: { size: LABEL_FONT_PIXELS, color: slots.has(series.who) ? colours.ink : colours.muted },
   }));
 }
 
 function draw(plot, chart, colours, joinedAs) {
-  const points = chart.paths.length > 0;
+  const points = chart.paths !== null;
   // In a crowd of curves, the start of a grey one must not flatten those that were chosen.
   const crowded = !points && !chart.log_x && chart.series.length > 12;
   const heights = chart.series.flatMap(({ who, y, low, high }) =>
     crowded && !slots.has(who) ? y.slice(Math.floor(y.length / 2)) : [y, low ?? [], high ?? []].flat(),
   );
   const xs = scale(chart.series.flatMap(({ x }) => x), chart.log_x, points || chart.log_x ? 0.06 : 0.015);
-  const ys = scale([...heights, chart.baseline], chart.log_y, chart.log_x && !points ? 0.1 : 0.06);
+  const ys = scale([...heights, chart.baseline], chart.log_y, points || chart.log_x ? 0.1 : 0.06);
+  if (chart.from_zero && ys.range[0] > 0) ys.range = [0, ys.range[1] * 1.05];
   const layout = {
     width: plot.clientWidth, height: plot.clientHeight, margin: { ...MARGIN, l: chart.y_title ? MARGIN.l : 44 },
-    xaxis: axis(chart.x_title, xs, colours), yaxis: axis(chart.y_title, ys, colours),
+    // A tick's label is wider than it is high, so fewer fit across.
+    xaxis: axis(chart.x_title, xs, (plot.clientWidth - MARGIN.l) * 0.7, colours),
+    yaxis: axis(chart.y_title, ys, plot.clientHeight - MARGIN.b, colours),
     font: { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colours.muted },
     hoverlabel: { bgcolor: colours.card, bordercolor: colours.faint, font: { color: colours.ink }, align: "left" },
     paper_bgcolor: colours.card, plot_bgcolor: colours.card, showlegend: false, hovermode: "closest",
@@ -214,8 +216,9 @@ function startTradeoffs(section) {
 
 function startRates(section) {
   return startViews(section, data.rates, "linear", (chart) => {
-    section.querySelector(".lede").textContent = chart.paths.length
-      ? "A line joins candidates that differ in nothing but their rate. Whiskers are 95% intervals."
+    section.querySelector(".lede").textContent = chart.paths
+      ? "Each candidate's test score at the rate that it trained with. Whiskers are 95% intervals." +
+        (chart.paths.length ? " A line joins candidates that differ in nothing but their rate." : "")
       : "What each search measured on validation. A ring marks the rate that it chose in the end, " +
         "and a cross at the top one that diverged.";
   });

@@ -4,7 +4,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 
 /** Children that are strings become text. */
 function element(tag, attributes = {}, ...children) {
-  const drawn = ["svg", "line", "path"].includes(tag);
+  const drawn = ["svg", "line", "path", "circle", "text"].includes(tag);
   const node = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   node.append(...children);
@@ -15,6 +15,10 @@ function button(attributes, onClick, ...children) {
   const node = element("button", { type: "button", ...attributes }, ...children);
   node.addEventListener("click", onClick);
   return node;
+}
+
+function figure(value) {
+  return Number(value.toPrecision(4)).toLocaleString("en", { maximumSignificantDigits: 4 });
 }
 
 function counted(count, noun) {

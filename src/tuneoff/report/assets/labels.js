@@ -5,12 +5,13 @@ const LABEL_HEIGHT = 15;
 const MARKER_RADIUS = 6;
 // Which way a label lies from its point, in order of preference. A Pareto front leaves the upper left free.
 const LABEL_SIDES = [[-1, -1], [1, -1], [1, 0], [-1, 0], [1, 1], [-1, 1]];
-// A label that passes close to another point could be taken for that one's.
-const CLEARANCES = [22, MARKER_RADIUS];
+// A label that passes closer than this to another point could be taken for that one's, so it gets a line.
+const CLEARANCE = 22;
+const LINE_LENGTHS = [12, 28, 44];
 
 /**
  * `labels` holds {text, x, y} in pixels, the most important first, and `points` all that must stay visible.
- * Returns those that found room, each with the offset of its centre.
+ * Returns those that found room, each with the offset of its centre and whether a line ties it to its point.
  */
 function placeLabels(labels, points, width, height) {
   const ruler = document.createElement("canvas").getContext("2d");
@@ -28,19 +29,20 @@ function placeLabels(labels, points, width, height) {
   return labels.flatMap((label) => {
     const halfWidth = ruler.measureText(label.text).width / 2 + 2;
     const halfHeight = LABEL_HEIGHT / 2;
-    const boxes = LABEL_SIDES.map(([across, down]) => ({
-      x: label.x + across * (halfWidth + MARKER_RADIUS + (down ? -2 : 2)),
-      y: label.y + down * (halfHeight + MARKER_RADIUS + 0.5),
-      halfWidth,
-      halfHeight,
-    }));
-    const others = points.filter((point) => point !== label);
-    const box = CLEARANCES.map((room) => others.map(({ x, y }) => ({ x, y, halfWidth: room, halfHeight: room })))
-      .map((obstacles) => boxes.find((each) => fits(each, obstacles)))
-      .find(Boolean);
+    const boxesAt = (gap) =>
+      LABEL_SIDES.map(([across, down]) => ({
+        x: label.x + across * (halfWidth + MARKER_RADIUS + (down ? gap / 2 - 2 : gap + 2)),
+        y: label.y + down * (halfHeight + MARKER_RADIUS + 0.5 + gap),
+        halfWidth,
+        halfHeight,
+      }));
+    const others = (room) =>
+      points.filter((point) => point !== label).map(({ x, y }) => ({ x, y, halfWidth: room, halfHeight: room }));
+    const near = boxesAt(0).find((each) => fits(each, others(CLEARANCE)));
+    const box = near ?? LINE_LENGTHS.flatMap(boxesAt).find((each) => fits(each, others(MARKER_RADIUS)));
     if (!box) return [];
     placed.push(box);
-    return [{ ...label, dx: box.x - label.x, dy: box.y - label.y }];
+    return [{ ...label, dx: box.x - label.x, dy: box.y - label.y, tied: !near }];
   });
 }
 

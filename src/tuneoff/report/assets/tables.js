@@ -17,6 +17,7 @@ function startRanking(card) {
     show(matching);
     for (const row of matching) row.hidden &&= !row.classList.contains("picked");
     if (filter) card.querySelector("output").value = filter.value && `${matching.length} of ${rows.length}`;
+    drawIntervals(card.querySelector("table"));
   }
 
   const heads = [...card.querySelectorAll("thead th")];
@@ -31,6 +32,7 @@ function startRanking(card) {
     });
   }
   filter?.addEventListener("input", refresh);
+  card.querySelector(".more").addEventListener("click", refresh);
   refresh();
 }
 
