@@ -42,7 +42,7 @@ class Check:
     outputs: int | None = None
     """How many test outputs were generated again."""
     near_ties: int | None = None
-    """How many of those left the stored output where two tokens were all but level. The rest are identical."""
+    """How many of those left the stored output where two tokens were all but level."""
     losses: int | None = None
     """How many test examples' losses were computed again, where the study stored those."""
 

@@ -82,6 +82,8 @@ def write_merged(trained: Trained, adapter: Path, folder: Path, dtype: str) -> N
     model = _with_adapter(base, trained, adapter, spec.seed)
     refusal = f"{spec.name} ({spec.method.peft_type}) cannot be merged into the model's weights"
     cure = "Export it without --merge, as an adapter."
+    if model.active_peft_config.is_prompt_learning:
+        raise InputError(f"{refusal}, because it learns virtual tokens and changes no weight. {cure}")
     try:
         _untie_adapted(model)
         merged = model.merge_and_unload(safe_merge=True)

@@ -105,7 +105,9 @@ def export(
     if str(out) == model.name:
         raise InputError(f"{out} is this study's base model. Name another folder with -o.")
     dequantizes = merge and model.dtype in ("int4", "int8")
-    scorer = _scorer(comparison, metric) if dequantizes or metric else None
+    if metric and not dequantizes:
+        raise InputError("--metric scores only a --merge into quantised weights. Leave it out.")
+    scorer = _scorer(comparison, metric) if dequantizes else None
     scored_by = file_name(scorer.name if scorer else comparison.metric)
 
     from tuneoff.engine.export import write_export

@@ -122,7 +122,8 @@ def _system_lines(system: str, usage: "Usage") -> list[str]:
     if not form.chat:
         return [f"prompt = {system} + {_BLANK_LINE} + prompt"]
     own_turn = f"messages = [{{'role': 'system', 'content': {system}}}, *messages]"
-    joined = f"messages = [messages[0] | {{'content': {system} + {_BLANK_LINE} + messages[0]['content']}}, *messages[1:]]"
+    content = f"{system} + {_BLANK_LINE} + messages[0]['content']"
+    joined = f"messages = [messages[0] | {{'content': {content}}}, *messages[1:]]"
     if not usage.has_system_turn:
         return [joined]
     if form.pieces and not form.own_system:
@@ -137,6 +138,7 @@ def _generation_lines(usage: "Usage") -> list[str]:
         f"ids = {opening}tokenizer.encode(prompt, add_special_tokens=False)",
         "inputs = torch.tensor([ids], device=model.device)",
         f"output = model.generate(input_ids=inputs, attention_mask=torch.ones_like(inputs){stops})",
-        f"new = [token for token in output[0, len(ids) :].tolist() if token not in {list(usage.stop_token_ids)}]",
+        f"stop_ids = {list(usage.stop_token_ids)}",
+        "new = [token for token in output[0, len(ids) :].tolist() if token not in stop_ids]",
         "return tokenizer.decode(new)" + "".join(f".split({stop!r})[0]" for stop in usage.stop_strings),
     ]

@@ -77,7 +77,7 @@ def _finished(folder: RunFolder) -> Result | None:
 
 
 def base_model(spec: RunSpec, moved_to: StrPath | None, trust_remote_code: bool) -> ModelSettings:
-    """The run's model as it can be loaded now. A study's folder may come from anyone, so it grants no trust."""
+    """The run's model as it loads now. A study's folder may come from anyone, so it grants no trust."""
     model = spec.model
     if model.trust_remote_code and not trust_remote_code:
         raise InputError(
