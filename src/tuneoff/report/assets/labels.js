@@ -4,20 +4,23 @@ const LABEL_FONT_PIXELS = 11;
 const LABEL_HEIGHT = 15;
 const MARKER_RADIUS = 6;
 // Which way a label lies from its point, in order of preference. A Pareto front leaves the upper left free.
-const LABEL_SIDES = [[-1, -1], [1, -1], [1, 0], [-1, 0], [1, 1], [-1, 1], [0, -1], [0, 1]];
+const LABEL_SIDES = [[-1, -1], [1, -1], [1, 0], [-1, 0], [1, 1], [-1, 1]];
+// A label that passes closer than this to another point could be taken for that one's, so it gets a line.
+const CLEARANCE = 22;
+const LINE_LENGTHS = [12, 28, 44];
 
 /**
  * `labels` holds {text, x, y} in pixels, the most important first, and `points` all that must stay visible.
- * Returns those that found room, each with the offset of its centre.
+ * Returns those that found room, each with the offset of its centre and whether a line ties it to its point.
  */
 function placeLabels(labels, points, width, height) {
   const ruler = document.createElement("canvas").getContext("2d");
   ruler.font = `${LABEL_FONT_PIXELS}px ${getComputedStyle(document.body).fontFamily}`;
-  const taken = points.map(({ x, y }) => ({ x, y, halfWidth: MARKER_RADIUS, halfHeight: MARKER_RADIUS }));
-  const fits = (box) =>
+  const placed = [];
+  const fits = (box, obstacles) =>
     Math.min(box.x, width - box.x) >= box.halfWidth &&
     Math.min(box.y, height - box.y) >= box.halfHeight &&
-    taken.every(
+    [...placed, ...obstacles].every(
       (other) =>
         Math.abs(box.x - other.x) >= box.halfWidth + other.halfWidth ||
         Math.abs(box.y - other.y) >= box.halfHeight + other.halfHeight,
@@ -26,16 +29,35 @@ function placeLabels(labels, points, width, height) {
   return labels.flatMap((label) => {
     const halfWidth = ruler.measureText(label.text).width / 2 + 2;
     const halfHeight = LABEL_HEIGHT / 2;
-    const box = LABEL_SIDES.map(([across, down]) => ({
-      x: label.x + across * (halfWidth + MARKER_RADIUS + (down ? -2 : 2)),
-      y: label.y + down * (halfHeight + MARKER_RADIUS + 0.5),
-      halfWidth,
-      halfHeight,
-    })).find(fits);
+    const boxesAt = (gap) =>
+      LABEL_SIDES.map(([across, down]) => ({
+        x: label.x + across * (halfWidth + MARKER_RADIUS + (down ? gap / 2 - 2 : gap + 2)),
+        y: label.y + down * (halfHeight + MARKER_RADIUS + 0.5 + gap),
+        halfWidth,
+        halfHeight,
+      }));
+    const others = (room) =>
+      points.filter((point) => point !== label).map(({ x, y }) => ({ x, y, halfWidth: room, halfHeight: room }));
+    const near = boxesAt(0).find((each) => fits(each, others(CLEARANCE)));
+    const box = near ?? LINE_LENGTHS.flatMap(boxesAt).find((each) => fits(each, others(MARKER_RADIUS)));
     if (!box) return [];
-    taken.push(box);
-    return [{ ...label, dx: box.x - label.x, dy: box.y - label.y }];
+    placed.push(box);
+    return [{ ...label, dx: box.x - label.x, dy: box.y - label.y, tied: !near }];
   });
+}
+
+/** The names without a long run of words that they all hold, such as the model's name. */
+function distinctive(names) {
+  const words = names[0].split(/(?<=[-_/ ])/);
+  let shared = "";
+  for (let start = 0; start < words.length; start++) {
+    for (let end = start + 1; end < words.length; end++) {
+      const run = words.slice(start, end).join("");
+      if (!names.every((name) => name.includes(run))) break;
+      if (run.length > shared.length) shared = run;
+    }
+  }
+  return shared.length < 8 ? names : names.map((name) => name.replace(shared, "…"));
 }
 
 /** Both ends of a long name, since names that differ often start alike. */

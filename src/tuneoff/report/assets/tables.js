@@ -17,6 +17,7 @@ function startRanking(card) {
     show(matching);
     for (const row of matching) row.hidden &&= !row.classList.contains("picked");
     if (filter) card.querySelector("output").value = filter.value && `${matching.length} of ${rows.length}`;
+    drawIntervals(card.querySelector("table"));
   }
 
   const heads = [...card.querySelectorAll("thead th")];
@@ -31,6 +32,7 @@ function startRanking(card) {
     });
   }
   filter?.addEventListener("input", refresh);
+  card.querySelector(".more").addEventListener("click", refresh);
   refresh();
 }
 
@@ -48,5 +50,14 @@ function byColumn(column, sign) {
 }
 
 function startBars(card) {
-  fold(card.querySelector(".more"), ROWS_AT_FIRST)([...card.querySelectorAll(".bar")]);
+  const bars = [...card.querySelectorAll(".bar")];
+  const more = card.querySelector(".more");
+  fold(more, ROWS_AT_FIRST)(bars);
+  // The longest bar in view fills the width, whatever is folded away.
+  const fit = () => {
+    const longest = Math.max(0.01, ...bars.filter((bar) => !bar.hidden).map((bar) => bar.dataset.percent));
+    card.style.setProperty("--zoom", 100 / longest);
+  };
+  more.addEventListener("click", fit);
+  fit();
 }
