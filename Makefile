@@ -21,7 +21,7 @@ test: setup
 	$(PYTEST)
 
 test-slow: setup
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not full'
 
 test-full: setup
 	$(PYTEST) -m full

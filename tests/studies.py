@@ -2,13 +2,14 @@
 
 import csv
 import random
+from pathlib import Path
 
 from safetensors.torch import load_file
 
 from tuneoff import engine, tasks
 from tuneoff.spec import load_study
 from tuneoff.spec.section import merge
-from tuneoff.store import StudyFolder
+from tuneoff.store import RunFolder, StudyFolder
 from tuneoff.study.plan import make_plan
 
 COLOURS = {"sky": "blue", "leaf": "green", "rose": "red"}
@@ -46,11 +47,11 @@ def plan(settings, out):
     return make_plan(loaded, tasks.load_task(loaded.data), StudyFolder(out))
 
 
-def prepared_run(settings, out, seed=0):
+def prepared_run(settings, out, seed=0, role="final"):
     """The folder of the first candidate's run, holding its spec."""
     candidate = plan(settings, out).candidates[0]
     assert candidate.error is None, candidate.error
-    spec = candidate.spec.model_copy(update={"seed": seed})
+    spec = candidate.search((seed,)) if role == "search" else candidate.spec.model_copy(update={"seed": seed})
     folder = StudyFolder(out).run_for(spec)
     folder.reset(spec)
     return folder
@@ -65,3 +66,14 @@ def run_here(settings, out, seed=0):
 def saved_weights(folder):
     (path,) = folder.weights.glob("*.safetensors")
     return load_file(path)
+
+
+def same_weights(one, other):
+    ours, theirs = saved_weights(one), saved_weights(other)
+    return ours.keys() == theirs.keys() and all(ours[name].equal(theirs[name]) for name in ours)
+
+
+def final_runs(comparison):
+    """Of a Comparison or of its JSON."""
+    document = comparison if isinstance(comparison, dict) else comparison.to_dict()
+    return [RunFolder(Path(run)) for candidate in document["candidates"] for run in candidate["runs"]]

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tuneoff.compare import Comparison, compare_runs
     from tuneoff.errors import InputError, TuneoffError
+    from tuneoff.report import write_report
     from tuneoff.spec import Study
-    from tuneoff.study import check_study, rescore, run_study
+    from tuneoff.study import check_study, prepare_study, run_study
+    from tuneoff.study.export import export
+    from tuneoff.study.rescore import rescore
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,8 +23,11 @@ __all__ = [
     "TuneoffError",
     "check_study",
     "compare_runs",
+    "export",
+    "prepare_study",
     "rescore",
     "run_study",
+    "write_report",
 ]
 
 _HOMES = {
@@ -31,8 +37,11 @@ _HOMES = {
     "TuneoffError": "errors",
     "check_study": "study",
     "compare_runs": "compare",
+    "export": "study.export",
+    "prepare_study": "study",
     "rescore": "study",
     "run_study": "study",
+    "write_report": "report",
 }
 _LIBRARIES = ("compare", "tasks", "telemetry", "toolkit")
 

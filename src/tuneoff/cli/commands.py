@@ -2,12 +2,26 @@
 
 import signal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from tuneoff import __version__
 from tuneoff.cli import output
+from tuneoff.cli.export import export
+from tuneoff.cli.options import (
+    Json,
+    Margin,
+    MaxForgetting,
+    MaxMemory,
+    MaxSize,
+    Metric,
+    Out,
+    Overrides,
+    Prefer,
+    StudyFile,
+)
+from tuneoff.errors import InputError
 
 app = typer.Typer(
     help="Find out which way of fine-tuning wins on your model, your data and your hardware.",
@@ -18,22 +32,15 @@ app = typer.Typer(
 
 DEMO_STUDY = Path(__file__).parent.parent / "demo" / "study.yaml"
 
-StudyFile = Annotated[
-    Path,
-    typer.Argument(
-        metavar="STUDY", help="A study file, or a folder of PEFT's experiments.", show_default=False
-    ),
-]
-Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the runs.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in train.steps=100."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        # Under nohup a hang-up is ignored, and stays so.
+        if (number := getattr(signal, name, None)) and (name, signal.getsignal(number)) != (
+            "SIGHUP",
+            signal.SIG_IGN,
+        ):
+            signal.signal(number, signal.default_int_handler)
     app(prog_name="tuneoff")
 
 
@@ -78,13 +85,20 @@ def init(
 
 
 @app.command()
-def check(study: StudyFile, overrides: Overrides = None, as_json: Json = False) -> None:
+def check(
+    study: StudyFile,
+    overrides: Overrides = None,
+    forecast: Annotated[
+        bool, typer.Option("--forecast", help="Also take a few real steps, and predict time and memory.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Audit the data, the masks and the candidates, without loading weights."""
     from tuneoff.cli.views import show_audit
     from tuneoff.study import check_study
 
     with output.guarded(as_json):
-        audit = check_study(study, overrides=overrides or ())
+        audit = check_study(study, overrides=overrides or (), forecast=forecast)
     show_audit(audit, as_json)
 
 
@@ -95,12 +109,30 @@ def run(
     overrides: Overrides = None,
     as_json: Json = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed runs again.")] = False,
+    budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Fit the study to this time, as in 2h or 45m.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Carry out the runs on this Ray cluster.")
+    ] = None,
+    prepare: Annotated[
+        bool, typer.Option("--prepare", help="Start nothing, and list the runs that your own launcher can.")
+    ] = False,
 ) -> None:
     """Run a study and print the verdict. Running it again does only what is new."""
-    from tuneoff.study import run_study
+    from tuneoff.study import prepare_study, run_study
 
+    if prepare:
+        with output.guarded(as_json):
+            if budget or ray:
+                raise InputError("--prepare starts no run, so it takes neither --budget nor --ray.")
+            folders = prepare_study(study, out, overrides=overrides or (), retry_failed=retry_failed)
+        output.show_paths("runs", folders, as_json)
+        return
     with output.guarded(as_json):
-        comparison = run_study(study, out, overrides=overrides or (), retry_failed=retry_failed)
+        comparison = run_study(
+            study, out, overrides=overrides or (), retry_failed=retry_failed, budget=budget, ray=ray
+        )
     output.show_comparison(comparison, as_json)
     if any(row and row.status != "done" for row in (*comparison.candidates, comparison.baseline)):
         raise typer.Exit(output.SOME_RUNS_FAILED)
@@ -112,11 +144,12 @@ def compare(
         list[Path],
         typer.Argument(metavar="PATH...", help="Folders of studies or runs, or PEFT's result files."),
     ],
-    metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Show the scores stored under this.")
-    ] = None,
-    margin: Annotated[float | None, typer.Option(help="A difference that does not matter.")] = None,
-    prefer: Annotated[Literal["memory", "time", "size"], typer.Option(help="What breaks a tie.")] = "memory",
+    metric: Metric = None,
+    margin: Margin = None,
+    prefer: Prefer = "memory",
+    max_memory: MaxMemory = None,
+    max_size: MaxSize = None,
+    max_forgetting: MaxForgetting = None,
     peft_results: Annotated[
         Path | None, typer.Option(metavar="OUT", help="Also write the runs here as PEFT's result files.")
     ] = None,
@@ -126,11 +159,52 @@ def compare(
     from tuneoff.compare import compare_runs, write_peft_results
 
     with output.guarded(as_json):
-        comparison = compare_runs(*paths, metric=metric, margin=margin, prefer=prefer)
+        comparison = compare_runs(
+            *paths,
+            metric=metric,
+            margin=margin,
+            prefer=prefer,
+            max_memory=max_memory,
+            max_size=max_size,
+            max_forgetting=max_forgetting,
+        )
         if peft_results:
             for file in write_peft_results(*paths, out=peft_results, metric=metric):
                 output.mention(f"Wrote {file}")
     output.show_comparison(comparison, as_json)
+
+
+@app.command()
+def report(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="What `compare` reads, or telemetry logs.")
+    ],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="Ends in .html, .md or .csv.")
+    ] = Path("report.html"),
+    metric: Metric = None,
+    margin: Margin = None,
+    prefer: Prefer = "memory",
+    max_memory: MaxMemory = None,
+    max_size: MaxSize = None,
+    max_forgetting: MaxForgetting = None,
+    as_json: Json = False,
+) -> None:
+    """Write a report as one file that works offline."""
+    from tuneoff.report import write_report
+
+    with output.guarded(as_json):
+        file = write_report(
+            *paths,
+            out=out,
+            metric=metric,
+            margin=margin,
+            prefer=prefer,
+            max_memory=max_memory,
+            max_size=max_size,
+            max_forgetting=max_forgetting,
+        )
+    output.show_paths("report", file, as_json)
 
 
 @app.command()
@@ -145,6 +219,9 @@ def rescore(
     with output.guarded(as_json):
         comparison = study.rescore(folder, metric)
     output.show_comparison(comparison, as_json)
+
+
+app.command()(export)
 
 
 @app.command()

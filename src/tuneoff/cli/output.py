@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -29,14 +30,15 @@ def guarded(as_json: bool) -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     except (TuneoffError, OSError) as error:
-        about_a_file = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}." if about_a_file else str(error)  # type: ignore[union-attr]
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}."
         complain(message)
         if as_json:
             print_json({"error": message})
         raise typer.Exit(BAD_INPUT) from None
     except KeyboardInterrupt:
-        mention("Interrupted. Finished runs are stored, and the same command carries on from them.")
+        mention("Interrupted. The same command carries on from what is stored.")
         raise typer.Exit(INTERRUPTED) from None
 
 
@@ -60,6 +62,17 @@ def show(*parts: RenderableType) -> None:
         console.width = _WIDTH_OFF_A_TERMINAL
     for part in parts:
         console.print(part)
+
+
+def show_paths(key: str, paths: Path | list[Path], as_json: bool) -> None:
+    """One on each line, for a shell to loop over."""
+    from tuneoff.report import printable
+
+    if as_json:
+        print_json({key: paths})
+        return
+    for path in paths if isinstance(paths, list) else [paths]:
+        print(printable(str(path)))
 
 
 def show_comparison(comparison: "Comparison", as_json: bool) -> None:

@@ -10,9 +10,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tuneoff.cli import output
-from tuneoff.report import plain_table, printable
-from tuneoff.study import Audit
+from tuneoff.report import format_duration, plain_table, printable
+from tuneoff.study import Audit, Forecast
 from tuneoff.tasks import Proposal
+from tuneoff.telemetry.console import format_bytes
 
 _MOST_CHARACTERS_SHOWN = 1200
 
@@ -62,7 +63,7 @@ def _audit_parts(audit: Audit) -> Iterator[RenderableType]:
                 row.peft_type or "full",
                 str(row.dtype),
                 f"{row.steps:,}",
-                ", ".join(f"{rate:g}" for rate in row.rates),
+                " to ".join(f"{rate:g}" for rate in sorted({row.rates[0], row.rates[-1]})),
                 f"{row.trainable_parameters:,}" if row.trainable_parameters else "known once loaded",
             ]
             if row.valid
@@ -82,6 +83,35 @@ def _audit_parts(audit: Audit) -> Iterator[RenderableType]:
             yield Text(printable(f"Warning: {problem.message}"), "yellow")
     if not audit.problems:
         yield "No problems found."
+    if audit.forecast:
+        yield from _forecast_parts(audit.forecast)
+
+
+def _forecast_parts(forecast: Forecast) -> Iterator[RenderableType]:
+    yield Text("\nForecast, from a few real steps of each candidate:", "bold")
+    yield plain_table(
+        ["candidate", "fits", "peak memory", "search", "each seed", "weights"],
+        [
+            [
+                row.name,
+                {True: "in smaller passes" if row.retries else "yes", False: "no", None: row.status}[
+                    row.fits
+                ],
+                format_bytes(row.peak_memory_bytes) if row.peak_memory_bytes else "",
+                format_duration(row.search_seconds) if row.search_seconds else "",
+                format_duration(row.run_seconds) if row.run_seconds else "",
+                format_bytes(row.checkpoint_bytes) if row.checkpoint_bytes else "",
+            ]
+            for row in forecast.candidates
+        ],
+    )
+    for row in forecast.candidates:
+        if row.cause:
+            yield Text(printable(f"{row.name}: {row.cause}"), "red")
+    yield (
+        f"The study takes about {format_duration(forecast.seconds)} and leaves {format_bytes(forecast.disk_bytes)} "
+        f"on disk. While it runs, it needs up to {format_bytes(forecast.peak_disk_bytes)}."
+    )
 
 
 def _marked(segments: Iterable[tuple[str, bool]]) -> Iterator[tuple[str, str]]:

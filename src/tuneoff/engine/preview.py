@@ -14,6 +14,7 @@ from tuneoff.engine.methods.sizes import misfits
 from tuneoff.engine.optimizers import optimizer_name
 from tuneoff.engine.quantization import QUANTIZED, preload_bitsandbytes
 from tuneoff.engine.setup import make_trainable
+from tuneoff.engine.sharding import vet_sharding
 from tuneoff.errors import InputError, import_extra, suggest
 from tuneoff.spec import GenerateSettings, ModelSettings, RunSpec, TrainSettings
 from tuneoff.toolkit import ParameterCount, best_device, count_parameters, fast_dtype
@@ -100,6 +101,8 @@ def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | Non
         raise InputError(
             "this method sees later tokens, so its loss does not compare. Score its outputs instead."
         )
+    if spec.train.processes > 1 and spec.train.sharding == "fsdp":
+        vet_sharding(trainee, spec)
     return count_parameters(trainee.model)
 
 

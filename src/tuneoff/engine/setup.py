@@ -4,7 +4,6 @@ from typing import Any
 
 from peft import initialize_kv_prefix_from_text
 from torch.optim import Optimizer
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tuneoff.engine.methods.configure import wrap
 from tuneoff.engine.methods.quirks import quirks_of, require_trainable
@@ -49,6 +48,5 @@ def start_prefix_from_text(trainee: Trainee, tokenizer: Any, text: str) -> None:
 
 def compile_layers(trainee: Trainee) -> None:
     """Layer by layer and in place: one compilation serves them all, and the weights keep their names."""
-    layers = [module for module in trainee.model.modules() if isinstance(module, GradientCheckpointingLayer)]
-    for module in layers or [trainee.causal_lm.get_decoder()]:
+    for module in trainee.layers or [trainee.causal_lm.get_decoder()]:
         module.compile(dynamic=True)

@@ -55,7 +55,9 @@ def mesh_of(device: torch.device, processes: int) -> DeviceMesh:
 @contextmanager
 def outer_layers_only(trainee: Trainee) -> Iterator[None]:
     """For the start-up check, which comes before sharding, when all the gradients might not fit."""
-    inner = [weight for layer in trainee.layers[1:-1] for weight in layer.parameters() if weight.requires_grad]
+    inner = [
+        weight for layer in trainee.layers[1:-1] for weight in layer.parameters() if weight.requires_grad
+    ]
     for weight in inner:
         weight.requires_grad = False
     try:

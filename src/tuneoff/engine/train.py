@@ -101,7 +101,9 @@ class Training:
                 torch.nn.utils.clip_grads_with_norm_(kind, settings.clip_norm, norm)
         scaler.step(self.optimizer)
         # The scaler skips a step that overflowed, and a method must not rank its weights by that one.
-        if trainee.quirks.after_update and (not scaler.is_enabled() or sharding.gradient_norm(weights).isfinite()):
+        if trainee.quirks.after_update and (
+            not scaler.is_enabled() or sharding.gradient_norm(weights).isfinite()
+        ):
             trainee.quirks.after_update(self.step)
         scaler.update()
         self.optimizer.zero_grad()

@@ -116,7 +116,9 @@ def check_study(
 
 
 @contextmanager
-def _planned(given: StudyLike, overrides: list[str], folder: StudyFolder, display: Display) -> Iterator["Plan"]:
+def _planned(
+    given: StudyLike, overrides: list[str], folder: StudyFolder, display: Display
+) -> Iterator["Plan"]:
     """The audited plan, with the folder claimed for it."""
     study, warnings = _load(given, overrides)
     task = load_task(study.data)
@@ -165,7 +167,9 @@ def _forecaster(plan: "Plan", dispatcher: Dispatcher) -> tuple[Forecaster, float
     specs = {candidate.name: candidate.forecast() for candidate in plan.candidates}
     dispatcher.work_off(lambda: Agenda(list(specs.values())))
     results = {name: dispatcher.ledger.result(spec) for name, spec in specs.items()}
-    seconds = sum((each.total_seconds or 0) + (each.pace.start_seconds if each.pace else 0) for each in results.values())
+    seconds = sum(
+        (each.total_seconds or 0) + (each.pace.start_seconds if each.pace else 0) for each in results.values()
+    )
     return Forecaster(plan, results, dispatcher.ledger.folder, at_once), seconds / min(at_once, len(specs))
 
 
@@ -181,7 +185,9 @@ def _within_budget(plan: "Plan", seconds: float, dispatcher: Dispatcher) -> "Pla
     return _without_errors(_plan(study, load_task(study.data), dispatcher.ledger.folder, warnings))
 
 
-def _command(study: StudyLike, out: StrPath, overrides: list[str], budget: float | None = None) -> tuple[str, ...]:
+def _command(
+    study: StudyLike, out: StrPath, overrides: list[str], budget: float | None = None
+) -> tuple[str, ...]:
     if not isinstance(study, str | os.PathLike):
         return ()
     options = [word for override in overrides for word in ("--set", override)]

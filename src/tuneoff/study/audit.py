@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuneoff.compare import smallest_visible_difference
 from tuneoff.spec import SplitName
+from tuneoff.study.forecast import Forecast
 from tuneoff.tasks import Problem
 from tuneoff.tasks.audit import ShownExample, SplitSummary
 
@@ -36,6 +37,7 @@ class Audit:
     max_new_tokens: int | None = None
     smallest_difference: float | None = None
     """About the smallest gap in accuracy that this test set could show. None for other kinds of score."""
+    forecast: Forecast | None = None
 
     @property
     def has_errors(self) -> bool:

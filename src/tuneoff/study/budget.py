@@ -99,7 +99,9 @@ def _cut(plan: "Plan", cuts: Cuts, whole: Cuts) -> Study:
     if cuts.test_rows < whole.test_rows:
         data = data.model_copy(update={"limit": data.limit.model_copy(update={"test": cuts.test_rows})})
     candidates = tuple(map(_cut_candidate, study.candidates, plan.candidates, [cuts] * len(plan.candidates)))
-    return study.model_copy(update={"seeds": study.seeds[: cuts.seeds], "data": data, "candidates": candidates})
+    return study.model_copy(
+        update={"seeds": study.seeds[: cuts.seeds], "data": data, "candidates": candidates}
+    )
 
 
 def _cut_candidate(candidate: Candidate, planned: "CandidatePlan", cuts: Cuts) -> Candidate:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tuneoff.files import size_bytes
-from tuneoff.spec import RunSpec
+from tuneoff.spec import RunSpec, SplitName
 from tuneoff.store import Pace, Result, Status, StudyFolder
 from tuneoff.tasks import Tokenized, TokenizedSplit
 
@@ -49,9 +49,6 @@ class Forecast:
     """What stays when the study is done."""
     peak_disk_bytes: int
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 @dataclass(frozen=True)
 class Cuts:
@@ -69,7 +66,9 @@ class Cuts:
 class Forecaster:
     """`measured` holds the result of each candidate's forecast run, by its name."""
 
-    def __init__(self, plan: "Plan", measured: Mapping[str, Result], folder: StudyFolder, at_once: int) -> None:
+    def __init__(
+        self, plan: "Plan", measured: Mapping[str, Result], folder: StudyFolder, at_once: int
+    ) -> None:
         self._plan = plan
         self._measured = measured
         self._folder = folder
@@ -110,9 +109,14 @@ class Forecaster:
 
     def _baseline_seconds(self, cuts: Cuts) -> float:
         """At the pace of the quickest candidate. An untrained model seldom stops before the limit."""
-        costs = [self._costs(self._plan.baseline, result) for result in self._measured.values() if result.pace]
+        costs = [
+            self._costs(self._plan.baseline, result) for result in self._measured.values() if result.pace
+        ]
         return min(
-            (each.start_up(trains=False) + each.examination("test", cuts.test_rows, rambling=True) for each in costs),
+            (
+                each.start_up(trains=False) + each.examination("test", cuts.test_rows, rambling=True)
+                for each in costs
+            ),
             default=0,
         )
 
@@ -127,7 +131,9 @@ class Forecaster:
         study = self._plan.study
         copies = {"all": cuts.seeds, "best": 1, "none": 0}[study.keep]
         test = self._plan.data.splits["test"]
-        predictions = cuts.test_rows * (_BYTES_PER_PREDICTION + 2 * _BYTES_PER_TOKEN * test.median_tokens * test.trained_share)
+        predictions = cuts.test_rows * (
+            _BYTES_PER_PREDICTION + 2 * _BYTES_PER_TOKEN * test.median_tokens * test.trained_share
+        )
         kept, passing = size_bytes(self._folder.path / "data") + predictions, [0]
         for candidate in self._candidates:
             if (result := self._measured[candidate.name]).pace:
@@ -172,7 +178,7 @@ class _Costs:
         between = self._validation(sample) + self.pace.resume_seconds
         return self.start_up() + sum(stretches) * self.pace.step_seconds + len(stretches) * between
 
-    def examination(self, name: Any, rows: int, *, rambling: bool = False) -> float:
+    def examination(self, name: SplitName, rows: int, *, rambling: bool = False) -> float:
         """Outputs are taken to be as long as their references."""
         split, pace, limit = self.data.splits[name], self.pace, self.spec.generate.max_new_tokens
         if not pace.token_seconds:
@@ -182,7 +188,10 @@ class _Costs:
         further = np.asarray(lengths) - 1
         together = rows * further.mean() * pace.token_seconds
         return float(
-            pace.generation_start_seconds + rows * pace.prompt_seconds + together + further.max() * pace.pass_seconds / 2
+            pace.generation_start_seconds
+            + rows * pace.prompt_seconds
+            + together
+            + further.max() * pace.pass_seconds / 2
         )
 
     def _validation(self, rows: int) -> float:

@@ -49,7 +49,9 @@ class CandidatePlan:
         )
 
     def finals(self, rate: float, seeds: tuple[int, ...]) -> list[RunSpec]:
-        return [self.template.with_training(lr=rate).model_copy(update={"seed": seed}) for seed in sorted(seeds)]
+        return [
+            self.template.with_training(lr=rate).model_copy(update={"seed": seed}) for seed in sorted(seeds)
+        ]
 
     def forecast(self) -> RunSpec:
         return self.template.model_copy(update={"role": "forecast", "sinks": ()})

@@ -67,7 +67,9 @@ class Display:
         left = "" if seconds is None else f"about {format_duration(max(round(seconds, -1), 5))} left in all"
         shown = {self._titles[run_id]: now for run_id, now in islice(by_run_id.items(), _MOST_LINES)}
         if not live:
-            self.say("; ".join(filter(None, [*(f"{title}: {_doing(now)}" for title, now in shown.items()), left])))
+            self.say(
+                "; ".join(filter(None, [*(f"{title}: {_doing(now)}" for title, now in shown.items()), left]))
+            )
             return
         lines = Table.grid(padding=(0, 1))
         for title, now in shown.items():

@@ -57,7 +57,9 @@ def start_training(run: Run, lr: float) -> Training:
     with run.phase("load"):
         optimizer = make_optimizer(run.trainee.model, run.spec.train, lr)
         free_memory()
-        return Training(run.trainee, path, optimizer, run.data.splits["train"], run.spec, run.team, pass_tokens)
+        return Training(
+            run.trainee, path, optimizer, run.data.splits["train"], run.spec, run.team, pass_tokens
+        )
 
 
 class Course:

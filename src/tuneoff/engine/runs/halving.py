@@ -75,7 +75,12 @@ def _is_finite(trial: Trial) -> bool:
 def _badness(trial: Trial, higher_is_better: bool) -> tuple[bool, float, float, float]:
     """Among equals, and so among rates that all diverged, the lowest is the safest."""
     score = trial.validation_score or 0.0
-    return not _is_finite(trial), -score if higher_is_better else score, trial.validation_loss or 0.0, trial.lr
+    return (
+        not _is_finite(trial),
+        -score if higher_is_better else score,
+        trial.validation_loss or 0.0,
+        trial.lr,
+    )
 
 
 def _untried_neighbours(rate: float, ladder: list[float], tried: set[float]) -> list[float]:

@@ -13,7 +13,9 @@ class Interrupts:
     def deferred(self) -> Iterator[None]:
         """Within the block a signal only sets `asked`."""
         # Only the main thread gets signals, and only it may say how.
-        signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        signals = (
+            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        )
         handlers = {number: signal.signal(number, self._ask) for number in signals}
         try:
             yield

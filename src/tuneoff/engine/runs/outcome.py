@@ -75,13 +75,17 @@ class _Attempt:
                 if run.spec.role == "final":
                     run_final(run, self._resumed, self._counters)
                 else:
-                    {"baseline": run_baseline, "search": run_search, "forecast": run_forecast}[run.spec.role](run)
+                    {"baseline": run_baseline, "search": run_search, "forecast": run_forecast}[run.spec.role](
+                        run
+                    )
         except (Exception, KeyboardInterrupt) as error:
             with suppress(OSError):
                 traceback.print_exc()
             ending = _ending(error)
 
-        others = [count for count in (others_before, other_gpu_processes(str(run.device))) if count is not None]
+        others = [
+            count for count in (others_before, other_gpu_processes(str(run.device))) if count is not None
+        ]
         return Result(
             **ending,
             **(self._costs() | run.findings),

@@ -53,7 +53,9 @@ class Run:
             self.data = Tokenized.load(self.study.data(spec.data.folder))
             self.metric = get_metric(spec.metric.name)
             self.tokenizer = load_tokenizer(spec.model)
-            self.trainee = setup.as_trainee(load_model(spec.model, self.device).requires_grad_(False), spec.train)
+            self.trainee = setup.as_trainee(
+                load_model(spec.model, self.device).requires_grad_(False), spec.train
+            )
 
     @property
     def validates_by_metric(self) -> bool:
@@ -106,7 +108,12 @@ class Run:
         spec = self.spec
         if spec.general_text is None:
             return None
-        numerics = [spec.model.model_dump(exclude={"name"}), spec.train.amp, spec.backend, device_name(self.device)]
+        numerics = [
+            spec.model.model_dump(exclude={"name"}),
+            spec.train.amp,
+            spec.backend,
+            device_name(self.device),
+        ]
         key = digest([spec.model_digest, spec.general_text, numerics])[:16]
         loss = self.team.leaders(self.study.read_bare_loss(key))
         if loss is None:
@@ -164,7 +171,11 @@ class Run:
 
     @contextmanager
     def evaluation(self, phase: str) -> Iterator[None]:
-        with self.phase(phase), sharding.gathered(self.trainee), evaluate.evaluating(self.trainee, self.spec.seed):
+        with (
+            self.phase(phase),
+            sharding.gathered(self.trainee),
+            evaluate.evaluating(self.trainee, self.spec.seed),
+        ):
             yield
 
     def advance(self, phase: str) -> evaluate.Advance:

@@ -51,7 +51,9 @@ class _Trials:
         self._reached: dict[float, int] = {}
         self._planned = sum(search_stretches(run.spec))
         rows = len(run.data.splits["validation"])
-        self._sample = sorted(np.random.default_rng(0).permutation(rows)[: search_sample_size(run.spec)].tolist())
+        self._sample = sorted(
+            np.random.default_rng(0).permutation(rows)[: search_sample_size(run.spec)].tolist()
+        )
         self._start = run.folder.checkpoints("start")
         self._lr: float | None = None
         self._course = Course(run, start_training(run, run.spec.rates[0]), self._start)
@@ -78,7 +80,9 @@ class _Trials:
         total = max(self._planned, others + step)
         try:
             with self._course.saving_when_interrupted():
-                self._course.train(step, lambda done: Progress(phase="search", done=others + done, total=total))
+                self._course.train(
+                    step, lambda done: Progress(phase="search", done=others + done, total=total)
+                )
                 return Trial(lr=lr, step=step, **self.run.validate(self._sample))
         except DivergedError:
             return Trial(lr=lr, step=step)

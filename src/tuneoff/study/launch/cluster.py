@@ -58,7 +58,9 @@ class ClusterLauncher:
         data = StudyFolder.around(folder).data(spec.data.folder)
         parcels = {"tokens": self._send(data), "run": pack(folder.path)}
         if spec.general_text:
-            parcels["texts"] = self._send(data.parent, [StudyFolder.around(folder).general_text(spec.general_text)])
+            parcels["texts"] = self._send(
+                data.parent, [StudyFolder.around(folder).general_text(spec.general_text)]
+            )
         if (model := Path(spec.model.name)).is_absolute():
             parcels["model"] = self._send(model, sorted(model.iterdir()))
         if (scorer := Path(spec.metric.name.rpartition(":")[0])).suffix == ".py":
@@ -100,7 +102,9 @@ class _Task:
             self._bring_home(self._ray.get(reference))
         except self._ray.exceptions.RayError as error:
             reason = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
-            self._folder.write_result(Result(status="failed", cause=f"The cluster did not finish it: {reason}"))
+            self._folder.write_result(
+                Result(status="failed", cause=f"The cluster did not finish it: {reason}")
+            )
         return True
 
     def _bring_home(self, parcel: Parcel) -> None:
@@ -108,7 +112,9 @@ class _Task:
         self._folder.reopen()
         remove(self._folder.checkpoints().path)
         at_the_end = ("spec.json", "result.json")
-        unpack({name: content for name, content in parcel.items() if name not in at_the_end}, self._folder.path)
+        unpack(
+            {name: content for name, content in parcel.items() if name not in at_the_end}, self._folder.path
+        )
         with replacing(self._folder.path / "result.json") as scratch:
             scratch.write_bytes(parcel["result.json"].data)
         self._folder.tidy(self._folder.read_result())
@@ -125,10 +131,14 @@ class _Task:
     interrupt = kill
 
 
-def run_on_node(version: str, hang_seconds: float, *, tokens: Parcel, run: Parcel, **others: Parcel) -> Parcel:
+def run_on_node(
+    version: str, hang_seconds: float, *, tokens: Parcel, run: Parcel, **others: Parcel
+) -> Parcel:
     """The Ray task: lay out a study's folder for this one run, start its worker, and send the run back."""
     if version != __version__:
-        raise InputError(f"this node has tuneoff {__version__}, not {version}. Install the same on every node.")
+        raise InputError(
+            f"this node has tuneoff {__version__}, not {version}. Install the same on every node."
+        )
     with tempfile.TemporaryDirectory(prefix="tuneoff-") as scratch:
         study = StudyFolder(Path(scratch))
         folder = study.run_named("run")

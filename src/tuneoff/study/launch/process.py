@@ -85,9 +85,13 @@ class WorkerProcess:
             return Result(status="canceled", cause=reason, bad_input=True)
         # torchrun turns its workers' signals into an exit status of its own.
         if status in (-signal.SIGKILL, 1) and _kernel_kills() > self._kills_before:
-            return Result(status="out_of_memory", cause=f"The kernel killed the worker {where}: no memory left.")
+            return Result(
+                status="out_of_memory", cause=f"The kernel killed the worker {where}: no memory left."
+            )
         if status >= 0:
-            cause = f"The worker exited with status {status} {where}. See {self._folder.log.name} in its folder."
+            cause = (
+                f"The worker exited with status {status} {where}. See {self._folder.log.name} in its folder."
+            )
         else:
             hint = " The kernel sends that when memory runs out." if -status == signal.SIGKILL else ""
             cause = f"The worker was ended {where} by signal {-status} ({signal.strsignal(-status)}).{hint}"
@@ -99,7 +103,14 @@ def _command(processes: int, folder: RunFolder) -> list[str]:
     if processes == 1:
         return [sys.executable, "-u", *worker]
     on_loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}", *on_loopback, *worker]
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={processes}",
+        *on_loopback,
+        *worker,
+    ]
 
 
 def _team_defaults(processes: int) -> dict[str, str]:

@@ -1,0 +1,48 @@
+import pytest
+
+from tuneoff import engine
+from tuneoff.files import read_jsonl
+
+from studies import prepared_run, run_here
+
+
+@pytest.mark.parametrize("method", ["lora", "adalora", "full"])
+def test_a_survivor_carries_on_as_if_it_had_trained_alone(study, tmp_path, method):
+    settings = study(candidates=[method], train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2], "eval_every": 4})
+    folder = prepared_run(settings, tmp_path, role="search")
+    search = engine.execute(folder).search
+    settings["train"]["lr"] = search.lr
+    alone, _ = run_here(settings, tmp_path, seed=folder.read_spec().seed)
+    losses = {
+        row["step"]: row["validation_loss"] for row in read_jsonl(alone.metrics) if "validation_loss" in row
+    }
+    found = {trial.step: trial.validation_loss for trial in search.trials if trial.lr == search.lr}
+    assert found == {step: losses[step] for step in (4, 8, 16)}
+
+
+def test_a_search_keeps_no_weights_sees_no_test_and_reports_no_costs(study, tmp_path):
+    folder = prepared_run(study(train={"steps": 10, "lr": "auto"}), tmp_path, role="search")
+    result = engine.execute(folder)
+    assert result.status == "done"
+    assert (result.score, result.train_seconds, result.peak_memory_bytes) == (None, None, None)
+    assert {path.name for path in folder.path.iterdir()} - {".lock"} == {
+        "spec.json",
+        "result.json",
+        "metrics.jsonl",
+    }
+
+
+def test_a_rate_that_diverges_does_not_spoil_the_next(study, tmp_path):
+    train = {"steps": 10, "lr": [1e-2, 1e30, 1e31], "optimizer": "SGD", "clip_norm": 0}
+    search = engine.execute(
+        prepared_run(study(candidates=["full"], train=train), tmp_path, role="search")
+    ).search
+    assert search.trials[0].validation_loss is None
+    assert search.lr == 1e-2
+
+
+def test_a_method_whose_loss_does_not_compare_is_chosen_by_the_metric(study, tmp_path):
+    settings = study(candidates=["lily"], train={"steps": 5, "lr": [1e-3, 1e-2]})
+    result = engine.execute(prepared_run(settings, tmp_path, role="search"))
+    assert result.status == "done", result.cause
+    assert all(trial.validation_score is not None for trial in result.search.trials)

@@ -1,0 +1,74 @@
+"""A real Ray cluster on loopback: a head without processors, and two nodes."""
+
+import os
+
+import psutil
+import pytest
+
+from tuneoff import TuneoffError, run_study
+from tuneoff.study.launch.parcels import pack, unpack
+
+from processes import finish, start, study_file, wait_for
+from studies import final_runs, same_weights
+
+QUIET_AND_LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    for name, value in QUIET_AND_LOCAL.items():
+        monkeypatch.setenv(name, value)
+    from ray.cluster_utils import Cluster
+
+    small = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+    cluster = Cluster(
+        initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small}
+    )
+    try:
+        for _ in range(2):
+            cluster.add_node(num_cpus=1, **small)
+        yield cluster
+    finally:
+        cluster.shutdown()
+
+
+def is_training_on(node):
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    try:
+        return any("tuneoff.worker" in child.cmdline() for child in raylet.children(recursive=True))
+    except psutil.Error:
+        return False
+
+
+@pytest.mark.slow
+def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, cluster, tmp_path, workers_here):
+    (tmp_path / "scorer.py").write_text("def length(output, reference):\n    return len(output) / 10\n")
+    settings = study(
+        train={"lr": [1e-3, 1e-2], "steps": 5},
+        metric=f"{tmp_path}/scorer.py:length",
+        forgetting={"passages": 2},
+    )
+    local = run_study(settings, tmp_path / "local")
+    arguments = ["run", study_file(settings, tmp_path), "--out", tmp_path / "out", "--json"]
+    process = start(*arguments, "--ray", cluster.address, env=os.environ)
+    lost = next(iter(cluster.worker_nodes))
+    wait_for(lambda: process.poll() is not None or is_training_on(lost), 0.1)
+    cluster.remove_node(lost, allow_graceful=False)
+    status, printed, said = finish(process)
+    assert status == 0, said
+    for key in ("score", "lr", "forgetting"):
+        assert printed["candidates"][0][key] == pytest.approx(local.to_dict()["candidates"][0][key])
+    assert printed["baseline"]["score"] == local.to_dict()["baseline"]["score"]
+    assert same_weights(*final_runs(printed), *final_runs(local))
+    # The node worked on copies: its log names a model that is not where the study's is.
+    assert settings["model"]["name"] not in final_runs(printed)[0].metrics.read_text()
+
+
+def test_a_parcel_is_unpacked_whole_and_only_inside_its_folder(tmp_path):
+    (tmp_path / "from/inner").mkdir(parents=True)
+    (tmp_path / "from/inner/file").write_bytes(b"\0\1")
+    parcel = pack(tmp_path / "from")
+    unpack(parcel, tmp_path / "to")
+    assert (tmp_path / "to/inner/file").read_bytes() == b"\0\1"
+    with pytest.raises(TuneoffError, match="outside"):
+        unpack({"../file": parcel["inner/file"]}, tmp_path / "to")

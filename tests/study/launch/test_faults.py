@@ -1,0 +1,184 @@
+"""Real processes, signals and limits."""
+
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tuneoff import compare_runs, engine, prepare_study, run_study
+from tuneoff.store import RunFolder, StudyFolder
+
+import tiny
+from processes import finish, is_gone, run_in_phase, start, study_file, wait_for, workers_of
+from studies import final_runs, prepared_run, run_here, same_weights, saved_weights
+
+pytestmark = pytest.mark.slow
+ENDLESS = {"steps": 1_000_000, "eval_every": 1_000_000}
+
+
+def with_baseline_done(settings, tmp_path):
+    """The arguments that run the rest of this study."""
+    engine.execute(RunFolder(prepare_study(settings, tmp_path / "out")[0]))
+    return "run", study_file(settings, tmp_path), "--out", tmp_path / "out", "--json"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_study_saves_stops_its_worker_and_exits(study, tmp_path, number):
+    process = start(*with_baseline_done(study(train=ENDLESS), tmp_path), start_new_session=True)
+    run = wait_for(lambda: run_in_phase(tmp_path / "out", "train", done=2))
+    (worker,) = workers_of(process)
+    assert compare_runs(tmp_path / "out").candidates[0].status == "pending"
+    os.killpg(process.pid, number)  # As a terminal does.
+    status, _, said = finish(process)
+    assert (status, is_gone(worker), run.read_result().status) == (130, True, "canceled")
+    assert run.checkpoints().latest().step >= 2
+    assert "Traceback" not in said
+
+
+def test_a_worker_that_is_killed_or_hangs_is_marked_and_the_study_goes_on(study, tmp_path):
+    candidates = [{"method": "lora", "train": ENDLESS}, {"method": "dora", "train": ENDLESS}, "ia3"]
+    process = start(*with_baseline_done(study(candidates=candidates, hang_seconds=5), tmp_path))
+    for number in (signal.SIGKILL, signal.SIGSTOP):
+        run = wait_for(lambda: run_in_phase(tmp_path / "out", "train"))
+        workers_of(process)[0].send_signal(number)
+        wait_for(lambda run=run: run.read_progress() is None)
+    status, printed, _ = finish(process)
+    killed, hung, _ = printed["candidates"]
+    assert (status, killed["status"], hung["status"], printed["verdict"]["pick"]) == (
+        1,
+        "failed",
+        "failed",
+        "ia3",
+    )
+    assert "signal 9" in killed["cause"]
+    assert "hung in its train phase" in hung["cause"]
+
+
+def test_two_commands_on_one_folder_do_each_run_once(study, tmp_path):
+    arguments = with_baseline_done(study(), tmp_path)
+    (status, printed, said), (other_status, other_printed, other_said) = map(
+        finish, [start(*arguments), start(*arguments)]
+    )
+    assert (status, printed) == (other_status, other_printed)
+    assert (status, (said + other_said).count("started")) == (0, 1)
+
+
+def test_a_full_disk_stops_the_study_clearly_and_it_carries_on_with_room(study, tmp_path, workers_here):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    settings = study(candidates=["full"], train={"steps": 4, "checkpoint_every": 2})
+    status, printed, said = finish(start(*with_baseline_done(settings, tmp_path), preexec_fn=limit_files))
+    assert (status, "Traceback" in said) == (2, False)
+    assert "File too large" in printed["error"]
+    assert not list(tmp_path.rglob("*.partial"))
+    assert compare_runs(tmp_path / "out").baseline.status == "done"
+    (run,) = final_runs(run_study(settings, tmp_path / "out"))
+    assert same_weights(run, run_here(settings, tmp_path / "unbroken")[0])
+
+
+UNDER_A_MEMORY_LIMIT = """
+import resource, sys, pathlib, psutil
+from tuneoff import engine, store
+warm_up, run = (store.RunFolder(pathlib.Path(path)) for path in sys.argv[1:])
+engine.execute(warm_up)
+room = psutil.Process().memory_info().vms + (250 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (room, room))
+engine.execute(run)
+"""
+
+
+def test_memory_that_runs_out_cuts_the_micro_batches_and_changes_no_result(study, tmp_path):
+    model = {"name": str(tiny.save(tmp_path / "wide", intermediate_size=16_384))}
+    train = {
+        "steps": 2,
+        "batch_size": 48,
+        "optimizer": "SGD",
+        "lr": 0.1,
+        "warmup": 0,
+        "micro_batch_tokens": 4096,
+    }
+    settings = study(model=model, train=train, backend="reference")
+    warm_up, run = prepared_run(study(), tmp_path / "out"), prepared_run(settings, tmp_path / "out")
+    subprocess.run([sys.executable, "-c", UNDER_A_MEMORY_LIMIT, warm_up.path, run.path], check=True)
+    result = run.read_result()
+    assert result.status == "done", result.cause
+    assert "micro-batches were cut" in result.retries[0]
+    with_room = saved_weights(run_here(settings, tmp_path / "with-room")[0])
+    assert all(weight.allclose(with_room[name], atol=1e-6) for name, weight in saved_weights(run).items())
+
+
+PHASES = {
+    "baseline": ["test"],
+    "search": ["search", "checkpoint", "validate", "search", "checkpoint", "search"],
+    "final": ["train", "checkpoint", "validate", "checkpoint", "save", "test"],
+}
+
+
+def kill_at_random(arguments, out, kills, draw):
+    """Run the study to its end, killing it or its worker on the way. Returns the phases that were hit."""
+    hit, ahead = [], {}
+
+    def moment():
+        for run in StudyFolder(out).runs() if len(hit) < kills else ():
+            if run not in ahead:
+                role = run.read_spec().role
+                chosen = draw.sample(range(len(PHASES[role])), min(len(PHASES[role]), 1 + kills // 6))
+                ahead[run] = [PHASES[role][index] for index in sorted(chosen)]
+            if ahead[run] and (progress := run.read_progress()) and progress.phase == ahead[run][0]:
+                return run
+        return None
+
+    while True:
+        for stale in out.glob("runs/*/progress.json"):
+            stale.unlink()
+        process, before = start(*arguments, "--retry-failed"), len(hit)
+        while (
+            run := wait_for(lambda process=process: process.poll() is not None or moment(), 0.001)
+        ) is not True:
+            workers = workers_of(process)
+            time.sleep(draw.uniform(0, 0.01))
+            for victim in [process] if draw.random() < 0.5 else workers:
+                victim.kill()
+            hit.append(ahead[run].pop(0))
+            for worker in workers:
+                wait_for(lambda worker=worker: is_gone(worker))  # It does not outlive a killed study either.
+            wait_for(lambda run=run, process=process: process.poll() is not None or not run.read_progress())
+        status, printed, said = finish(process)
+        if status == 0:
+            return hit, printed
+        assert len(hit) > before, said
+
+
+@pytest.mark.parametrize(
+    ("kills", "candidates", "seeds"),
+    [(2, ["adalora"], 1), pytest.param(30, ["adalora", "full"], 2, marks=pytest.mark.full)],
+)
+def test_a_study_killed_at_random_ends_like_an_unbroken_one(
+    study, tmp_path, workers_here, kills, candidates, seeds
+):
+    train = {"steps": 30, "lr": "auto", "checkpoint_every": 2, "eval_every": 5}
+    settings = study(
+        candidates=candidates, seeds=seeds, train=train, generate={"max_new_tokens": 40, "batch_size": 1}
+    )
+    unbroken = run_study(settings, tmp_path / "unbroken")
+    hit, printed = kill_at_random(
+        with_baseline_done(settings, tmp_path), tmp_path / "out", kills, random.Random(0)
+    )
+    assert len(hit) == kills
+    assert kills < 30 or {"search", "checkpoint", "validate", "save", "test"} <= set(hit)
+    for run, expected in zip(final_runs(printed), final_runs(unbroken), strict=True):
+        assert same_weights(run, expected)
+        assert run.read_predictions() == expected.read_predictions()
+        assert run.read_result().tokens == expected.read_result().tokens
+    # Size breaks a tie here, since two measurements of memory would differ.
+    found, expected = (compare_runs(tmp_path / name, prefer="size") for name in ("out", "unbroken"))
+    assert (found.verdict.kind, found.verdict.pick) == (expected.verdict.kind, expected.verdict.pick)
+    assert [(row.search, row.score) for row in found.candidates] == [
+        (row.search, row.score) for row in expected.candidates
+    ]

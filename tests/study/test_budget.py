@@ -1,0 +1,80 @@
+"""Paces are given here, so that the expected times can be worked out by hand."""
+
+import pytest
+
+from tuneoff import InputError, run_study
+from tuneoff.store import Pace, Result, StudyFolder
+from tuneoff.study.budget import parse_duration
+from tuneoff.study.forecast import Forecaster
+
+from studies import final_runs, plan
+
+# A second a step, and nothing else takes any time.
+MEASURED = Result(
+    status="done",
+    pace=Pace(start_seconds=0, step_seconds=1, resume_seconds=0, resume_bytes=1, loss_seconds_per_token=0),
+)
+
+
+@pytest.fixture
+def settings(study, tmp_path):
+    """Its forecasts are stored already. Whole, it takes 2 x (48 for the search + 5 x 20) = 296 seconds."""
+    settings = study(candidates=["lora", "adalora"], train={"steps": 20, "lr": "auto"}, seeds=5)
+    for candidate in plan(settings, tmp_path).candidates:
+        folder = StudyFolder(tmp_path).run_for(candidate.forecast())
+        folder.reset(candidate.forecast())
+        folder.write_result(MEASURED)
+    return settings
+
+
+@pytest.mark.parametrize(("at_once", "seconds"), [(1, 296), (2, 148), (100, 68)])
+def test_the_duration_is_the_work_shared_out_but_no_less_than_a_search_and_a_run(
+    settings, tmp_path, at_once, seconds
+):
+    measured = {"lora": MEASURED, "adalora": MEASURED}
+    assert (
+        Forecaster(plan(settings, tmp_path), measured, StudyFolder(tmp_path), at_once).forecast().seconds
+        == seconds
+    )
+
+
+def test_a_candidate_that_ran_out_of_memory_does_not_fit(settings, tmp_path):
+    measured = {"lora": MEASURED, "adalora": Result(status="out_of_memory")}
+    forecast = Forecaster(plan(settings, tmp_path), measured, StudyFolder(tmp_path), 1).forecast()
+    assert ([row.fits for row in forecast.candidates], forecast.seconds) == ([True, False], 148)
+
+
+def test_a_budget_cuts_every_candidate_alike_says_so_and_resumes(settings, tmp_path, workers_here):
+    comparison = run_study(settings, tmp_path, budget="2min 10s")
+    assert {row.seeds for row in comparison.candidates} == {(0, 1, 2)}
+    assert {run.read_result().steps for run in final_runs(comparison)} == {10}
+    assert any("3 of 5 seeds, 10 of 20 steps" in warning for warning in comparison.warnings)
+    started = len(workers_here)
+    assert run_study(settings, tmp_path, budget=130) == comparison
+    assert len(workers_here) == started
+
+
+def test_the_search_is_given_up_last(settings, tmp_path, workers_here):
+    comparison = run_study(settings, tmp_path, budget="1m")
+    assert [(row.lr, row.search) for row in comparison.candidates] == [(1e-3, None), (5e-3, None)]
+    assert any("untuned rate" in warning for warning in comparison.warnings)
+
+
+def test_a_budget_that_cannot_be_met_is_refused_before_any_run(settings, tmp_path, workers_here):
+    with pytest.raises(InputError, match=r"cannot fit in 30 s.*2 of 5 seeds.*needs about 47 s"):
+        run_study(settings, tmp_path, budget="30s")
+    assert not workers_here
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("2h", 7200), ("1h30m", 5400), ("1.5 Hours", 5400), ("45 min", 2700), ("1d", 86_400)],
+)
+def test_lengths_of_time_are_read_as_people_write_them(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["2", "", "-1h", "0s", "soon", "5ms", "9" * 9999 + "h", float("nan")])
+def test_what_is_no_length_of_time_is_refused(text):
+    with pytest.raises(InputError, match="--budget"):
+        parse_duration(text)

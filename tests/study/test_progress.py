@@ -1,0 +1,48 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from tuneoff.store import Progress, Result
+from tuneoff.study.estimate import Estimate
+from tuneoff.study.progress import Display
+
+from studies import plan
+
+
+@pytest.fixture
+def specs(study, tmp_path):
+    candidate = {"name": "[red]lora", "method": "lora"}
+    return plan(study(candidates=[candidate]), tmp_path).candidates[0].finals(1e-3, (0, 1, 2))
+
+
+def test_time_left_comes_from_the_pace_at_first_and_then_from_whole_runs(specs):
+    now = 0
+    estimate = Estimate(lambda: now)
+    estimate.start(specs[0])
+    assert estimate.seconds_left(specs[1:]) is None
+    for done in (10, 20):
+        now = 10 + done
+        estimate.observe(specs[0].id, Progress(phase="train", done=done, total=100))
+    assert estimate.seconds_left(specs[1:]) == 80 + 2 * 110
+    now = 150
+    estimate.finish(specs[0], typical=True)
+    estimate.start(specs[1])
+    now = 200
+    assert estimate.seconds_left(specs[2:]) == 100 + 150
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_terminal_gets_a_live_line_and_a_log_plain_ones(specs, terminal, monkeypatch):
+    monkeypatch.setattr("tuneoff.study.progress._LIVE_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr("tuneoff.study.progress._PLAIN_INTERVAL_SECONDS", 0)
+    shown = io.StringIO()
+    with Display(Console(file=shown, force_terminal=terminal, _environ={"TERM": "xterm"})) as display:
+        display.expect(specs)
+        display.start(specs[0])
+        for done in (1, 2):
+            display.update({specs[0].id: Progress(phase="train", done=done, total=9)})
+        display.finish(specs[0], Result(status="done", score=0.5))
+    for words in ("[1/3] [red]lora seed 0", "train 2/9", "left in all", "exact 0.500"):
+        assert words in shown.getvalue()
+    assert ("\x1b" in shown.getvalue()) == terminal
