@@ -61,6 +61,8 @@ def workers_here(monkeypatch):
         def has_ended(self):
             return True
 
+        interrupt = kill = has_ended
+
     def start(_, spec, folder):
         started.append(spec.label)
         engine.execute(folder)

@@ -23,7 +23,8 @@ class MissingExtraError(InputError, ImportError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a mistyped word, or else lists the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+    swapped = [choice for choice in by_folded if sorted(choice) == sorted(word.casefold())]
+    if nearest := swapped or get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     names = list(by_folded.values())
     more = ", ..." if len(names) > _MOST_CHOICES_LISTED else ""

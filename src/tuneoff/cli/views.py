@@ -108,9 +108,10 @@ def _forecast_parts(forecast: Forecast) -> Iterator[RenderableType]:
     for row in forecast.candidates:
         if row.cause:
             yield Text(printable(f"{row.name}: {row.cause}"), "red")
+    kept, peak = format_bytes(forecast.disk_bytes), format_bytes(forecast.peak_disk_bytes)
     yield (
-        f"The study takes about {format_duration(forecast.seconds)} and leaves {format_bytes(forecast.disk_bytes)} "
-        f"on disk. While it runs, it needs up to {format_bytes(forecast.peak_disk_bytes)}."
+        f"The study takes about {format_duration(forecast.seconds)} and leaves {kept} on disk. "
+        f"While it runs, it needs up to {peak}."
     )
 
 

@@ -69,7 +69,7 @@ class Team:
         return list(self.share(parts))
 
     def average_gradients(self, weights: Sequence[Tensor]) -> None:
-        """Once a step, after all its passes: the fast path runs backward many times, which DDP's hooks forbid."""
+        """Once a step, after all its passes. DDP's hooks would forbid the fast path's many backward calls."""
         if self.size == 1:
             return
         gradients: dict[torch.dtype, list[Tensor]] = {}

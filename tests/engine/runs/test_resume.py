@@ -60,7 +60,9 @@ def test_a_resumed_run_has_the_same_weights_outputs_and_counts(study, tmp_path, 
     assert same_weights(folder, unbroken)
     assert folder.read_predictions() == unbroken.read_predictions()
     assert (result.tokens, result.steps) == (expected.tokens, 12)
-    assert result.train_seconds == pytest.approx(read_metrics(folder.metrics)[-1]["train_seconds"])
+    assert result.train_seconds == pytest.approx(
+        sum(row["step_seconds"] * row["window_steps"] for row in read_metrics(folder.metrics))
+    )
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(study, tmp_path, monkeypatch):
