@@ -77,6 +77,37 @@ def test_files_saved_on_other_systems_read_alike(load, encoding, newline):
     assert load(WHOLE.replace("\n", newline), encoding) == load(WHOLE)
 
 
+def test_a_study_pasted_with_its_code_fence_reads_alike_and_keeps_its_line_numbers(load):
+    assert load(f"```yaml\n{WHOLE}```\n") == load(WHOLE)
+    with pytest.raises(InputError, match="line 4: the key 'model' is given twice"):
+        load(f"```\n{LEAST}model: again\n```")
+
+
+def test_numbers_in_quotes_are_numbers(load):
+    study = load(LEAST + "seeds: '2'\nmargin: '0.5'\ntrain: {steps: '7', lr: '1e-3'}")
+    assert (study.seeds, study.margin, study.train.steps, study.train.lr) == ((0, 1), 0.5, 7, 0.001)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train:\n  steps:\xa05\n  batch_size: 2",
+        "margin: 0\nkeep:\xa0best",
+        "train:\n\xa0\xa0steps: 5",
+        "candidates:\n  -\xa0lora",
+        "candidates:\n  - lora\xa0",
+    ],
+)
+def test_a_no_break_space_from_a_web_page_is_named_with_its_line(load, text):
+    with pytest.raises(InputError, match=r"line 4: .* no-break"):
+        load(LEAST + text)
+
+
+@pytest.mark.parametrize("written", ['"\xa0A:\xa0"', "|-\n    \xa0A:\xa0"])
+def test_a_template_keeps_its_no_break_spaces(load, written):
+    assert load(f"model: m\ndata:\n  train: a\n  prompt: {written}").data.prompt == "\xa0A:\xa0"
+
+
 @pytest.mark.parametrize(
     ("text", "value"),
     [
@@ -84,7 +115,10 @@ def test_files_saved_on_other_systems_read_alike(load, encoding, newline):
         ("1E3", 1000.0),
         (".5", 0.5),
         ("1_000", 1000),
-        ("no", "no"),
+        ("no", False),
+        ("'False'", False),
+        ("On", True),
+        ("none", "none"),
         ("1:30", "1:30"),
         ("'1e-4'", "1e-4"),
     ],
@@ -92,6 +126,13 @@ def test_files_saved_on_other_systems_read_alike(load, encoding, newline):
 def test_values_inside_options_are_read_as_people_mean_them(load, text, value):
     [candidate] = load(f"{LEAST}candidates:\n- method: lora\n  options:\n    x: {text}").candidates
     assert (candidate.options["x"], type(candidate.options["x"])) == (value, type(value))
+
+
+def test_no_turns_a_switch_off_and_stays_text_in_a_template(load):
+    switches = "forgetting: no\ntrain: {amp: no, optimizer_options: {amsgrad: no}}"
+    study = load("model: m\ndata: {train: a, target: no}\n" + switches)
+    assert study.forgetting is study.train.amp is study.train.optimizer_options["amsgrad"] is False
+    assert study.data.target == "no"
 
 
 def test_rates_in_scientific_notation_are_numbers(load):
@@ -137,6 +178,8 @@ def test_anchors_and_merges_share_settings(load):
         ("seeds: 1, 2", "seeds: give a count"),
         ("seeds: [1, 1]", "repeated seed"),
         ("seeds: [-1]", "seeds.0: "),
+        ("seeds: [true]", "seeds.0: give a number"),
+        ("train: {processes: 5000}", "train.processes: .* 4096"),
         ("candidates: []", "candidates: .* not be empty"),
         ("candidates: [lora, lora]", "2 candidates are called 'lora'"),
         ('candidates: [{name: "a\\e", method: lora}]', "control characters"),

@@ -2,16 +2,17 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tuneoff.compare.comparison import COSTS, Comparison, Cost, Preference
+from tuneoff.compare.comparison import COSTS, CandidateSummary, Comparison, Cost, Preference
 from tuneoff.compare.decision import Rule
 from tuneoff.compare.evidence import Entry, Evidence
 from tuneoff.compare.gather import gather
 from tuneoff.compare.limits import Limits
 from tuneoff.compare.pareto import pareto_front
-from tuneoff.compare.verdict import Judge
+from tuneoff.compare.verdict import Judge, listed
 from tuneoff.errors import InputError, suggest
 from tuneoff.files import StrPath
 from tuneoff.interop import ScoredRun, write_results
@@ -49,17 +50,26 @@ def compare_runs(
         margin = min(evidence.margins, default=Study.model_fields["margin"].default)
     rule = Rule(margin, scored_by is None or scored_by.higher_is_better)
     baseline = _one_baseline(evidence)
+    hardware = Counter(name for entry in evidence.entries for name in entry.hardware)
+    usual = max(hardware, key=hardware.__getitem__, default=None)
+    candidates = tuple(
+        dataclasses.replace(
+            entry.summary,
+            over_limits=entry.over(limits),
+            unlike_hardware=any(name != usual for name in entry.hardware),
+        )
+        for entry in evidence.entries
+    )
+    warnings = [*evidence.warnings, *_about_hardware(candidates, hardware), *_caveats(evidence.entries)]
     return Comparison(
         verdict=Judge(rule, prefer, limits).verdict(evidence.entries, baseline),
-        candidates=tuple(
-            dataclasses.replace(entry.summary, over_limits=entry.over(limits)) for entry in evidence.entries
-        ),
+        candidates=candidates,
         baseline=baseline.summary if baseline else None,
         pareto={cost: _front(evidence.entries, cost, rule.higher_is_better) for cost in COSTS.values()},
         metric=scored_by.name if scored_by else "accuracy",
         higher_is_better=rule.higher_is_better,
         margin=margin,
-        warnings=tuple(dict.fromkeys([*evidence.warnings, *_caveats(evidence.entries)])),
+        warnings=tuple(dict.fromkeys(warnings)),
         sources=tuple(dict.fromkeys(str(Path(path).resolve()) for path in paths)),
         prefer=prefer,
         limits=limits,
@@ -127,10 +137,15 @@ def _front(entries: list[Entry], cost: Cost, higher_is_better: bool) -> list[str
     return pareto_front(points)
 
 
+def _about_hardware(candidates: Sequence[CandidateSummary], hardware: Counter[str]) -> Iterator[str]:
+    if unlike := [row.name for row in candidates if row.unlike_hardware]:
+        yield (
+            f"Times and memory come from different hardware ({'; '.join(sorted(hardware))}) and do not "
+            f"compare. Not measured on {hardware.most_common(1)[0][0]} alone: {listed(unlike)}."
+        )
+
+
 def _caveats(entries: list[Entry]) -> Iterator[str]:
-    hardware = sorted({name for entry in entries for name in entry.summary.hardware})
-    if len(hardware) > 1:
-        yield f"Times and memory come from different hardware ({'; '.join(hardware)}) and do not compare."
     if len({entry.test_data for entry in entries if entry.finished}) > 1:
         yield "Scores come from different test data and do not compare."
     for entry in entries:

@@ -54,6 +54,8 @@ class CandidateSummary:
     """What was made smaller when memory ran out in its final runs, as sentences."""
     over_limits: tuple[str, ...] = ()
     """Why the limits rule it out, as phrases such as `memory 30.0 GiB over 24.0 GiB`."""
+    unlike_hardware: bool = False
+    """Whether some of its times and memory were measured on other hardware than most runs' were."""
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,11 @@ class Entry:
     def test_data(self) -> str | None:
         return self.finished[0].test_data if self.finished else None
 
+    @property
+    def hardware(self) -> list[str]:
+        """Where each run that gives costs was measured."""
+        return [run.result.hardware for run in self.finished if run.result.hardware]
+
     @cached_property
     def summary(self) -> CandidateSummary:
         results = [run.result for run in self.runs]

@@ -12,7 +12,7 @@ from tuneoff.compare.peft_files import add_peft_results
 from tuneoff.errors import InputError, suggest
 from tuneoff.interop import result_files
 from tuneoff.spec import MetricRef, RunSpec
-from tuneoff.store import DamagedError, Rescored, Result, RunFolder, StudyFolder
+from tuneoff.store import DamagedError, Manifest, Rescored, Result, RunFolder, StudyFolder
 from tuneoff.store.scores import read_test_scores
 
 _COMPARED = ("final", "baseline")
@@ -24,8 +24,8 @@ def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
     loose: list[RunFolder] = []
     from_peft: list[Path] = []
     for path in dict.fromkeys(path.resolve() for path in paths):
-        if StudyFolder(path).exists():
-            _add_study(evidence, StudyFolder(path), metric)
+        if manifest := _manifest_of(StudyFolder(path), evidence):
+            _add_study(evidence, StudyFolder(path), manifest, metric)
         elif runs := _runs_at(path):
             loose += runs
         elif result_files(path):
@@ -45,6 +45,16 @@ def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
     return evidence
 
 
+def _manifest_of(folder: StudyFolder, evidence: Evidence) -> Manifest | None:
+    try:
+        return folder.read_manifest() if folder.exists() else None
+    except DamagedError as error:
+        if not folder.runs():
+            raise
+        evidence.warnings.append(f"{error} So all runs in its folder are compared, old ones too.")
+        return None
+
+
 def _runs_at(path: Path) -> list[RunFolder]:
     if RunFolder(path).exists():
         return [RunFolder(path)]
@@ -53,8 +63,7 @@ def _runs_at(path: Path) -> list[RunFolder]:
     ]
 
 
-def _add_study(evidence: Evidence, folder: StudyFolder, metric: str | None) -> None:
-    manifest = folder.read_manifest()
+def _add_study(evidence: Evidence, folder: StudyFolder, manifest: Manifest, metric: str | None) -> None:
     wanted = metric or manifest.metric
     evidence.margins.append(manifest.margin)
     evidence.warnings += manifest.warnings
@@ -64,6 +73,8 @@ def _add_study(evidence: Evidence, folder: StudyFolder, metric: str | None) -> N
         searched = Result(status="pending")
         if candidate.search:
             searched = _read_run(folder.run_named(candidate.search), None).result
+        if runs and searched.cause:
+            evidence.warnings.append(f"{candidate.name}'s search cannot be shown: {searched.cause}")
         obstacle = None if runs else _obstacle(searched)
         evidence.entries.append(Entry(candidate.name, runs, obstacle, searched.search))
 

@@ -32,12 +32,13 @@ class Judge:
         if not ranked:
             return Verdict("undecided", None, "No candidate has finished, so there is no verdict.")
         if not fitting:
-            text = f"No candidate fits the limits, so none is picked: {_listed(self._excesses(ranked))}."
+            text = f"No candidate fits the limits, so none is picked: {listed(self._excesses(ranked))}."
             return Verdict("undecided", None, " ".join([text, *_left_out(entries)]))
         if not (baseline and baseline.sample and all(e.test_data == baseline.test_data for e in fitting)):
             baseline = None
         verdict = self._among(fitting) if len(fitting) > 1 else self._alone(fitting[0], baseline)
         remarks = [
+            *self._about_hardware(fitting, verdict),
             *self._against_untrained(fitting, verdict, baseline),
             *self._about_limits(ranked),
             *_left_out(entries),
@@ -111,7 +112,14 @@ class Judge:
     def _about_cheaper(self, cheaper: Sequence[Contender], caveat: str = "") -> Iterator[str]:
         if cheaper:
             costs = [f"{each.name} (at most {_figure(each.worse_by_at_most)} worse)" for each in cheaper]
-            yield f"Cheaper in {self.prefer}{caveat}: {_listed(costs)}."
+            yield f"Cheaper in {self.prefer}{caveat}: {listed(costs)}."
+
+    def _about_hardware(self, ranked: list[Entry], verdict: Verdict) -> Iterator[str]:
+        """Only where the verdict rests on a cost that depends on the machine."""
+        others = verdict.contenders if verdict.kind == "tie" else [each.name for each in verdict.cheaper]
+        weighed = {verdict.pick, *others} if others and self.prefer != "size" else set()
+        if len({name for entry in ranked if entry.name in weighed for name in entry.hardware}) > 1:
+            yield f"Their {self.prefer} was measured on different hardware, so the order may not hold."
 
     def _against_untrained(
         self, ranked: list[Entry], verdict: Verdict, baseline: Entry | None
@@ -128,7 +136,7 @@ class Judge:
 
     def _about_limits(self, ranked: list[Entry]) -> Iterator[str]:
         if excesses := self._excesses(ranked):
-            yield f"This is among those that fit the limits, which rule out {_listed(excesses)}."
+            yield f"This is among those that fit the limits, which rule out {listed(excesses)}."
         elif self.limits != Limits():
             yield "Every finished candidate fits the limits."
 
@@ -190,10 +198,10 @@ def _figure(value: float) -> str:
 
 
 def _names(entries: Sequence[Entry]) -> str:
-    return _listed([entry.name for entry in entries])
+    return listed([entry.name for entry in entries])
 
 
-def _listed(phrases: list[str]) -> str:
+def listed(phrases: list[str]) -> str:
     if len(phrases) > _MOST_NAMES:
         phrases = [*phrases[: _MOST_NAMES - 1], f"{len(phrases) - _MOST_NAMES + 1} others"]
     return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))

@@ -20,9 +20,10 @@ def _refuse_booleans(given: Any) -> Any:
     return given
 
 
-Count = Annotated[int, Field(gt=0, le=10**9), BeforeValidator(_refuse_booleans)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_refuse_booleans)]
-NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_refuse_booleans)]
+NotBoolean = BeforeValidator(_refuse_booleans)
+Count = Annotated[int, Field(gt=0, le=10**9), NotBoolean]
+Positive = Annotated[float, Field(gt=0), NotBoolean]
+NonNegative = Annotated[float, Field(ge=0), NotBoolean]
 
 
 class Section(BaseModel):

@@ -4,24 +4,19 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    JsonValue,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from tuneoff.spec.data import DataSettings, Source
-from tuneoff.spec.section import Count, NonNegative, Positive, Section
+from tuneoff.spec.section import Count, NonNegative, NotBoolean, Positive, Section
 
 MOST_SEEDS = 100
 DEFAULT_CANDIDATES = ("lora", "ia3", "full")
-Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
+Seed = Annotated[int, Field(ge=0, lt=2**32), NotBoolean]
 FloatType = Literal["float32", "bfloat16", "float16"]
 Options = dict[str, JsonValue]
 
 DTYPE_SPELLINGS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
+_SWITCHES = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 
 
 def _usual_dtype_name(given: Any) -> Any:
@@ -31,6 +26,12 @@ def _usual_dtype_name(given: Any) -> Any:
     return DTYPE_SPELLINGS.get(name, name)
 
 
+def _as_switch(given: JsonValue) -> JsonValue:
+    return _SWITCHES.get(given.lower(), given) if isinstance(given, str) else given
+
+
+# These go to another library unchecked, where the text `no` would count as true.
+PassedOptions = dict[str, Annotated[JsonValue, AfterValidator(_as_switch)]]
 AnySpelling = BeforeValidator(_usual_dtype_name)
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[
@@ -80,7 +81,7 @@ class TrainSettings(Section):
     """The most tokens in a training example. By default, what the model's context holds."""
     optimizer: str = "AdamW"
     """Any optimizer of `torch.optim` by name, or `lora+`, `lora-fa` or `riemannian`."""
-    optimizer_options: Options = {}
+    optimizer_options: PassedOptions = {}
     """Passed to the optimizer, such as `weight_decay`. A candidate drops an inherited one with `null`."""
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     """How the rate falls after warm-up."""
@@ -108,7 +109,7 @@ class TrainSettings(Section):
     """`metric` also generates and scores the validation split, and chooses rates and seeds by that."""
     checkpoint_every: Count | None = None
     """Steps between checkpoints, from which an interrupted run resumes. By default, every few minutes."""
-    processes: Annotated[Count, Field(le=4096)] = 1
+    processes: Annotated[int, Field(gt=0, le=4096), NotBoolean] = 1
     """How many processes share each step, with one device each."""
     sharding: Literal["ddp", "fsdp"] = "ddp"
     """With several processes, `ddp` gives each the whole model, and `fsdp` a part of every layer."""
@@ -133,7 +134,7 @@ class GenerateSettings(Section):
     """An output ends before the first of these strings."""
     batch_size: Count = 50
     """At most this many outputs are generated at once."""
-    options: Options = {}
+    options: PassedOptions = {}
     """Passed to transformers' `generate`, such as `do_sample`. Without any, decoding is greedy."""
 
 
@@ -158,7 +159,7 @@ class Candidate(Section):
     """Its name in tables. By default, its method."""
     method: str = Field(min_length=1)
     """A preset or a PEFT type, in any letter case; `peft:TYPE` is the type without a preset's options."""
-    options: Options = {}
+    options: PassedOptions = {}
     """Passed to PEFT's configuration of the method."""
     model: Options = {}
     """Overrides of the study's `model` for this candidate."""
@@ -188,7 +189,7 @@ class Study(Section):
     data: DataSettings
     """What to train, validate and test on."""
     metric: str | None = None
-    """How an output is scored. By default it is chosen from the data."""
+    """`exact`, `number`, `math`, `f1`, `json`, `loss` or `file.py:function`. By default the data decides."""
     train: TrainSettings = TrainSettings()
     """How every candidate trains."""
     generate: GenerateSettings = GenerateSettings()
@@ -214,13 +215,20 @@ class Study(Section):
     sinks: Texts = ()
     """Where else each run's telemetry goes: `console`, `wandb`, `tensorboard` or `mlflow`."""
 
+    @field_validator("forgetting", mode="before")
+    @classmethod
+    def _forgetting_from_switch(cls, given: Any) -> Any:
+        return _as_switch(given)
+
     @field_validator("seeds", mode="before")
     @classmethod
     def _seeds_from_count(cls, given: Any) -> Any:
         if isinstance(given, list | tuple | range):
             return given
+        if isinstance(given, str) and given.isdecimal() and len(given) < 9:
+            given = int(given)
         if type(given) is not int or not 1 <= given <= MOST_SEEDS:
-            raise ValueError(f"give a count from 1 to {MOST_SEEDS}, or a list of seeds")
+            raise ValueError(f"give a count from 1 to {MOST_SEEDS}, or a list of seeds such as [4, 5]")
         return tuple(range(given))
 
     @field_validator("seeds")

@@ -21,6 +21,13 @@ _PLAIN_VALUES = {
     "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d{1,3})?|\d+[eE][-+]?\d{1,3})",
     "merge": r"<<",
 }
+# What a copy from a chat or a web page brings along.
+_CODE_FENCE = re.compile(r"\A(\s*)```\w*[ \t]*(\r?\n.*\n)```\s*\Z", re.DOTALL)
+_ODD_SPACE = "[\u00a0\u2002-\u200b\u202f\u3000]"
+_ODD_SPACE_IN_LAYOUT = re.compile(rf"^[ -]*([\w.]+: *)?{_ODD_SPACE}", re.MULTILINE)
+_ODD_SPACE_IN_VALUE = re.compile(rf"(^-?|:){_ODD_SPACE}|{_ODD_SPACE}$")
+_RETYPE_SPACES = "a space here is a no-break or other special one, which YAML takes for text; type it again"
+_SYNTAX_ERRORS = (yaml.parser.ParserError, yaml.scanner.ScannerError)
 
 
 class _Loader(yaml.SafeLoader):
@@ -39,7 +46,7 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{str(path)!r} cannot be the name of a file.") from None
     if len(content) > MOST_BYTES:
         raise InputError(f"{path} is over {MOST_BYTES >> 20} MiB, too large for a study. Is it a data file?")
-    return parse_yaml(_decode(content, path), str(path))
+    return parse_yaml(_CODE_FENCE.sub(r"\1\2", _decode(content, path)), str(path))
 
 
 def _decode(content: bytes, path: Path) -> str:
@@ -62,6 +69,9 @@ def parse_yaml(text: str, origin: str) -> Any:
         _check_nodes(root)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
+        if isinstance(error, _SYNTAX_ERRORS) and (odd := _ODD_SPACE_IN_LAYOUT.search(text)):
+            number = len(text[: odd.end()].splitlines())
+            raise InputError(f"{origin}, line {number}: {_RETYPE_SPACES}.") from None
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{origin}{line}: {error.problem}.{_cure(error)}") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -77,7 +87,7 @@ def _cure(error: yaml.MarkedYAMLError) -> str:
         return " Indent with spaces, not tabs."
     if "escape" in problem:
         return " Put text that holds backslashes in single quotes."
-    if isinstance(error, yaml.parser.ParserError | yaml.scanner.ScannerError) or "unhashable" in problem:
+    if isinstance(error, _SYNTAX_ERRORS) or "unhashable" in problem:
         return " Check the indentation, and put quotes around text that holds braces or colons."
     return ""
 
@@ -92,7 +102,7 @@ def _check_depth(text: str) -> None:
 
 
 def _check_nodes(root: yaml.Node) -> None:
-    """Refuse repeated keys, of which PyYAML silently keeps the last, and aliases that multiply."""
+    """Refuse what PyYAML would take silently: repeated keys, special spaces and aliases that multiply."""
     waiting = [(root, 0)]
     for _ in range(MOST_VALUES):
         if not waiting:
@@ -105,6 +115,8 @@ def _check_nodes(root: yaml.Node) -> None:
         elif isinstance(node, yaml.MappingNode):
             waiting += [(part, depth + 1) for pair in node.value for part in pair]
             _check_keys([key for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        elif isinstance(node, yaml.ScalarNode) and not node.style and _ODD_SPACE_IN_VALUE.search(node.value):
+            raise yaml.MarkedYAMLError(problem=_RETYPE_SPACES, problem_mark=node.start_mark)
     raise ValueError(f"it expands to more than {MOST_VALUES:,} values or {MOST_DEPTH} levels")
 
 
