@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 from compare.stored import LOSS, store_study
-
 from report.showcase import HOSTILE, crowd, showcase, write_log
+
 from tuneoff.report import write_report
 
 pytestmark = pytest.mark.slow

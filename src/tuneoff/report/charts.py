@@ -27,7 +27,7 @@ _CURVES = {
 }
 _CURVES_OF_LOGS = {"step_seconds": "Time a step", "lr": "Learning rate", "mfu": "MFU"}
 # On an axis that fitted them closely, a steady cost's jitter would look like a change.
-_FROM_ZERO = ("_bytes", "_seconds", "_per_second", "mfu")
+_FROM_ZERO = ("_bytes", "_seconds", "_per_second", "mfu", "lr")
 _UNITS = {
     "_bytes": (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)),
     "_seconds": (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)),

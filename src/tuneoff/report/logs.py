@@ -79,7 +79,9 @@ def log_table(logs: Sequence[Log]) -> Table:
 
 
 def log_summary(logs: Sequence[Log]) -> str:
-    loss = "best_validation_loss" if all(log.values["best_validation_loss"] for log in logs) else "last_loss"
+    sound = [log for log in logs if not log.diverged]
+    validated = all(log.values["best_validation_loss"] is not None for log in sound)
+    loss = "best_validation_loss" if sound and validated else "last_loss"
     if len(logs) == 1:
         (log,) = logs
         figures = [
@@ -94,10 +96,10 @@ def log_summary(logs: Sequence[Log]) -> str:
         ("tokens_per_second", -1, "the most tokens a second"),
         ("peak_memory_bytes", 1, "the lowest peak memory"),
     ):
-        known = {log.name: value for log in logs if (value := log.values[key]) and math.isfinite(value)}
-        if len(set(known.values())) > 1:
-            _, name = min((sign * value, name) for name, value in known.items())
-            claims.append(f"{name} has {claim}, {_MEASURES[key].text(known[name])}.")
+        order = sorted((sign * value, log.name) for log in sound if (value := log.values[key]) is not None)
+        figures = [_MEASURES[key].text(sign * value) for value, _ in order[:2]]
+        if len(set(figures)) > 1:  # A lead too small to show in the table is no news.
+            claims.append(f"{order[0][1]} has {claim}, {figures[0]}.")
     return " ".join(claims) or f"{len(logs)} logs, side by side."
 
 

@@ -30,8 +30,9 @@ function placeLabels(labels, points, width, height) {
     const halfWidth = ruler.measureText(label.text).width / 2 + 2;
     const halfHeight = LABEL_HEIGHT / 2;
     const boxesAt = (gap) =>
-      LABEL_SIDES.map(([across, down]) => ({
-        x: label.x + across * (halfWidth + MARKER_RADIUS + (down ? gap / 2 - 2 : gap + 2)),
+      // A level line would run along a Pareto front, and through the points on it.
+      LABEL_SIDES.filter(([, down]) => down || !gap).map(([across, down]) => ({
+        x: label.x + across * (halfWidth + MARKER_RADIUS + (down ? gap / 2 - 2 : 2)),
         y: label.y + down * (halfHeight + MARKER_RADIUS + 0.5 + gap),
         halfWidth,
         halfHeight,

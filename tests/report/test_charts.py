@@ -1,0 +1,103 @@
+import math
+
+import pytest
+from compare.stored import LOSS, right, store_run, store_study
+from report.showcase import page_data, showcase, write_log
+
+from tuneoff.report import write_report
+
+
+def charts(group, *paths, out):
+    data = page_data(write_report(*paths, out=out / "r.html"))
+    for chart in data[group]:
+        chart["by_name"] = {data["names"][series["who"]]: series for series in chart["series"]}
+        chart["joined"] = [[list(chart["by_name"])[place] for place in path] for path in chart["paths"] or ()]
+    return {chart["title"]: chart for chart in data[group]}
+
+
+@pytest.fixture(scope="module")
+def shown(tmp_path_factory):
+    return showcase(tmp_path_factory.mktemp("showcase"))
+
+
+def test_each_cost_has_its_front_its_unit_and_the_untrained_level(shown, tmp_path):
+    found = charts("tradeoffs", shown, out=tmp_path)
+    assert found["Peak memory"]["joined"] == found["Forgetting"]["joined"] == [["lora", "ia3"]]
+    assert found["Saved size"]["joined"] == [["lora", "ia3", "prompt"]]
+    memory = found["Peak memory"]
+    assert (memory["x_title"], memory["by_name"]["full"]["x"]) == ("Peak memory (GiB)", [3300 / 1024])
+    assert "huge" not in memory["by_name"]
+    assert memory["baseline"] == pytest.approx(0.08, abs=0.02)
+    assert [title for title, chart in found.items() if chart["log_x"]] == ["Saved size", "Trained parameters"]
+
+
+def test_under_the_loss_the_front_holds_the_lowest(tmp_path):
+    costs = {name: {"train_seconds": seconds} for name, seconds in (("a", 10), ("b", 20), ("c", 30))}
+    scores = {"a": [[2.0, 2.1]], "b": [[3.0, 3.1]], "c": [[1.0, 1.1]]}
+    study = store_study(tmp_path, scores, metric=LOSS, results=costs)
+    assert charts("tradeoffs", study, out=tmp_path)["Training time"]["joined"] == [["c", "a"]]
+
+
+def test_a_search_shows_every_rate_the_chosen_one_and_those_that_diverged(shown, tmp_path):
+    found = charts("rates", shown, out=tmp_path)
+    assert list(found) == ["Validation loss after 10 steps", "Validation loss after 20 steps"]
+    lora = found["Validation loss after 10 steps"]["by_name"]["lora"]
+    assert lora["x"] == pytest.approx([1e-4, 10**-3.5, 1e-3, 10**-2.5, 1e-2])
+    assert (lora["y"], lora["chosen"]) == ([1.2, 0.45, 0.2, 0.45, None], 1e-3)
+
+
+def test_candidates_that_differ_only_in_rate_are_joined(tmp_path):
+    for name, method, lr in (("fast", "a", 1e-2), ("slow", "a", 1e-4), ("other", "b", 1e-3)):
+        folder = store_run(tmp_path / name, method, right(3, of=9))
+        spec, kept = folder.read_spec(), (folder.read_predictions(), folder.read_result())
+        folder.reset(spec.with_training(lr=lr).model_copy(update={"name": name}))
+        folder.write_predictions(kept[0])
+        folder.write_result(kept[1])
+    [chart] = charts("rates", *sorted(tmp_path.iterdir()), out=tmp_path).values()
+    assert (list(chart["by_name"]), chart["joined"]) == (["slow", "other", "fast"], [["slow", "fast"]])
+
+
+def test_a_curve_is_the_mean_and_range_over_seeds(tmp_path):
+    for seed, losses in enumerate([[4.0, 1.0], [2.0, 2.0], [3.0, 6.0]]):
+        write_log(store_run(tmp_path, "a", right(1, of=2), seed=seed).metrics, losses)
+    curve = charts("curves", tmp_path, out=tmp_path)["Training loss"]["by_name"]["a"]
+    assert [curve[key] for key in ("x", "low", "y", "high")] == [[1, 2], [2, 1], [3, 3], [4, 6]]
+
+
+def test_a_long_curve_is_thinned_but_keeps_its_end_its_peaks_and_its_gaps(tmp_path):
+    losses = [math.nan if step == 500 else 2.0 for step in range(1, 1001)]
+    events = {step: {"peak_heat": 90 if step == 333 else 50} for step in range(1, 400)}
+    found = charts("curves", write_log(tmp_path / "a.jsonl", losses, validation=events), out=tmp_path)
+    loss = found["Training loss"]["by_name"]["a"]
+    assert len(loss["x"]) <= 160
+    assert (loss["x"][-1], loss["y"].count(None), set(loss["y"])) == (1000, 1, {2.0, None})
+    assert set(found["peak_heat"]["by_name"]["a"]["y"]) == {50, 90}
+
+
+def test_time_is_split_by_phase_with_the_rest_as_other(shown, tmp_path):
+    text = write_report(shown, out=tmp_path / "r.md").read_text()
+    assert "|  | train | test | validate | load | other |" in text
+    assert "| full | 95 s | 21 s | 6 s | 4 s | 2 s |" in text
+
+
+def test_the_page_shows_caveats_then_provenance_and_the_studys_command(shown, tmp_path):
+    text = write_report(shown, out=tmp_path / "r.html").read_text().partition("<main>")[2]
+    parts = [
+        "lora wins",
+        "huge: It out_of_memory.",
+        "virtual tokens cannot be packed",
+        "2 test rows also occur in train.",
+        "is at the edge of those tried",
+        "A100",
+        "tuneoff run &#39;my study.yaml&#39; --out out",
+    ]
+    places = [text.index(part) for part in parts]
+    assert places == sorted(places)
+
+
+def test_pefts_63_results_are_all_drawn_in_a_small_file(real_data, tmp_path):
+    results = real_data / "peft-harness" / "results"
+    found = charts("curves", results, out=tmp_path)
+    assert len(found["Training loss"]["by_name"]) == 63
+    assert found["Training loss"]["by_name"]["lora/llama-3.2-3B-rank32"]["x"] == list(range(250, 5001, 250))
+    assert (tmp_path / "r.html").stat().st_size < 6_000_000
