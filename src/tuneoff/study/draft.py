@@ -8,6 +8,7 @@ from pathlib import Path
 from tuneoff.errors import InputError
 from tuneoff.files import write_text
 from tuneoff.report import printable
+from tuneoff.spec.data import HUB_PREFIX
 from tuneoff.tasks import Proposal, propose
 
 _MOST_HELD_OUT_ROWS = {"validation": 500, "test": 2000}
@@ -15,6 +16,8 @@ _MOST_HELD_OUT_ROWS = {"validation": 500, "test": 2000}
 
 def draft_study(data: Path, model: str, path: Path, *, overwrite: bool = False) -> Proposal:
     """Write a study to `path` that runs as it stands, and return what was found in the data."""
+    if path.exists() and data.exists() and path.samefile(data):
+        raise InputError(f"{path} is the data itself. Name another file with -o.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Name another file with -o, or pass --force to replace it.")
     proposal = propose(data)
@@ -34,7 +37,7 @@ def draft_study(data: Path, model: str, path: Path, *, overwrite: bool = False) 
         "train:",
         "  steps: 200       # Or `epochs`.",
         "  batch_size: 8",
-        "  lr: auto         # Each method's own starting rate. From a list, validation chooses.",
+        "  lr: auto         # Search for each candidate's own rate. Or a number, or a list to choose from.",
         "",
         "candidates:        # `tuneoff methods` lists them all.",
         "  - lora",
@@ -70,6 +73,8 @@ def _data_lines(proposal: Proposal, data: Path, folder: Path) -> list[str]:
 
 def _from(folder: Path, path: Path) -> str:
     """Relative where the file lies below the study, so that the two can move together."""
+    if path.as_posix().startswith(HUB_PREFIX):
+        return path.as_posix()
     path = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its name, and with it the file's format)
     return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mean
 
 from tuneoff.errors import InputError
-from tuneoff.spec.data import DataSettings, Source, SplitName
+from tuneoff.spec.data import HUB_PREFIX, DataSettings, Source, SplitName
 from tuneoff.tasks.formats import KNOWN_COLUMNS, PLAIN_TEXT, PROMPT_NAMES, TARGET_NAMES, format_name
 from tuneoff.tasks.reading import Request, Row, all_columns, fold, read_rows
 from tuneoff.tasks.scoring import are_labels, choose_metric
@@ -40,7 +40,7 @@ class Proposal:
 
 
 def propose(path: Path) -> Proposal:
-    source = Source(path=str(path))
+    source = Source(path=path.as_posix())
     request = Request(source, expected=KNOWN_COLUMNS)
     sample = list(islice(read_rows(request), _SAMPLE_ROWS))
     if not sample:
@@ -107,7 +107,7 @@ def _cue(column: str) -> str:
 def _sibling(path: Path, split: SplitName) -> Path | None:
     if (path / "dataset_dict.json").is_file():
         path /= "train"
-    if not _TRAIN_IN_A_NAME.search(path.name):
+    if path.as_posix().startswith(HUB_PREFIX) or not _TRAIN_IN_A_NAME.search(path.name):
         return None
     neighbours = {each.name.casefold(): each for each in path.parent.iterdir()}
     names = (_TRAIN_IN_A_NAME.sub(word, path.name).casefold() for word in _SIBLING_NAMES[split])

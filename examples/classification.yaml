@@ -1,0 +1,21 @@
+# Sort a bank's customer messages into 77 intents.
+# The data is BANKING77, by PolyAI (Casanueva et al. 2020, CC BY 4.0). Put train.csv and test.csv from
+# banking_data/ of github.com/PolyAI-LDN/task-specific-datasets in a folder banking77 beside this file.
+model: HuggingFaceTB/SmolLM2-135M
+
+data:
+  train: banking77/train.csv   # Validation is carved from it, with every intent in proportion.
+  test: banking77/test.csv
+  prompt: "{text}\nIntent:"
+  target: " {category}"        # The space goes with the target, where tokenizers expect it.
+  limit: {validation: 300, test: 1000}
+
+metric: exact
+
+train: {steps: 300, batch_size: 16, lr: auto}
+generate: {stop: ["\n"]}
+
+candidates: [lora, dora, ia3, ln-tuning, prompt-tuning, full]
+
+seeds: 3
+margin: 0.03
