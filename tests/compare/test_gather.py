@@ -9,7 +9,8 @@ from compare.stored import LOSS, right, store_run, store_study
 
 from tuneoff import InputError, compare_runs
 from tuneoff.spec import MetricRef
-from tuneoff.store import Rescored, StudyFolder
+from tuneoff.store import PlannedCandidate, Rescored, Search, StudyFolder
+from tuneoff.store.scores import read_test_scores
 
 F1 = MetricRef(name="f1", fingerprint="f1", higher_is_better=True)
 
@@ -45,6 +46,20 @@ def test_other_hardware_and_other_test_data_are_said(tmp_path):
     assert comparison.verdict.kind == "undecided"
     assert "different hardware (A100; T4)" in comparison.warnings[0]
     assert "different test data" in comparison.warnings[1]
+
+
+def test_the_candidates_that_left_the_usual_hardware_are_marked(tmp_path):
+    for name, machines in {"a": ["T4", "A100"], "b": ["A100", "A100"], "c": ["A100", "A100"]}.items():
+        for seed, machine in enumerate(machines):
+            store_run(tmp_path, name, right(5), seed=seed, hardware=machine)
+    comparison = compare_runs(tmp_path)
+    assert [row.name for row in comparison.candidates if row.unlike_hardware] == ["a"]
+    assert comparison.warnings[0].endswith("Not measured on A100 alone: a.")
+
+
+def test_a_run_that_failed_elsewhere_gave_no_costs_to_mark(tmp_path):
+    store_study(tmp_path, {"a": [right(5)], "b": ["failed"]}, results={"b": {"hardware": "T4"}})
+    assert compare_runs(tmp_path).warnings == ()
 
 
 def test_different_metrics_are_not_ranked(tmp_path):
@@ -87,6 +102,66 @@ def test_a_damaged_run_fails_its_candidate_alone(tmp_path, damage):
     damaged, whole = compare_runs(tmp_path).candidates
     assert (damaged.status, damaged.score, whole.status) == ("failed", None, "done")
     assert run.path.name in damaged.cause
+
+
+def test_a_damaged_manifest_is_named_and_the_runs_are_still_compared(tmp_path):
+    store_study(tmp_path, {"a": [right(390)] * 2, "b": [right(5)] * 2})
+    (tmp_path / "study.json").write_text("{")
+    comparison = compare_runs(tmp_path)
+    assert (comparison.verdict.kind, comparison.verdict.pick) == ("winner", "a")
+    assert "study.json is damaged" in comparison.warnings[0]
+
+
+def test_a_run_from_a_newer_release_is_refused_and_not_called_damaged(tmp_path):
+    run = store_run(tmp_path, "a", right(5))
+    (run.path / "result.json").write_text('{"format_version": 999}')
+    with pytest.raises(InputError, match="Upgrade"):
+        compare_runs(tmp_path)
+
+
+def with_search(out, outcome, **result):
+    """Gives the study's only candidate a search."""
+    folder, search = StudyFolder(out), store_run(out, "a", outcome, role="search", **result)
+    manifest = folder.read_manifest()
+    planned = PlannedCandidate(name="a", runs=manifest.candidates[0].runs, search=search.path.name)
+    folder.write_manifest(manifest.model_copy(update={"candidates": (planned,)}))
+    return search
+
+
+@pytest.mark.parametrize(("outcome", "status"), [("pending", "pending"), ("diverged", "diverged")])
+def test_a_candidate_without_final_runs_shares_the_fate_of_its_search(tmp_path, outcome, status):
+    with_search(store_study(tmp_path, {"a": []}), outcome)
+    assert compare_runs(tmp_path).candidates[0].status == status
+
+
+def test_a_rate_at_the_edge_is_flagged_and_a_damaged_search_spoils_no_score(tmp_path):
+    search = with_search(store_study(tmp_path, {"a": [right(5)]}), [0.0], search=Search(lr=0.1, at_edge=True))
+    assert "best rate, 0.1, is at the edge" in compare_runs(tmp_path).warnings[0]
+    (search.path / "result.json").write_text("{")
+    comparison = compare_runs(tmp_path)
+    assert comparison.candidates[0].status == "done"
+    assert search.path.name in comparison.warnings[0]
+
+
+def test_a_study_is_compared_while_its_writer_holds_the_folder_and_a_run_is_half_written(tmp_path):
+    store_study(tmp_path, {"a": [right(390), "pending"], "b": [right(5)] * 2})
+    (StudyFolder(tmp_path).runs()[1].path / "predictions.jsonl").write_text('{"id": "0", "spl')
+    with StudyFolder(tmp_path).claimed():
+        comparison = compare_runs(tmp_path)
+    assert [row.status for row in comparison.candidates] == ["pending", "done"]
+    assert "This may change with a" in comparison.verdict.text
+
+
+def test_a_run_that_starts_again_while_it_is_read_is_pending_and_not_damaged(tmp_path, monkeypatch):
+    def cleared_first(run):
+        for name in ("result.json", "predictions.jsonl"):
+            (run.path / name).unlink()
+        return read_test_scores(run)
+
+    store_study(tmp_path, {"a": [right(5)]})
+    monkeypatch.setattr("tuneoff.compare.gather.read_test_scores", cleared_first)
+    [row] = compare_runs(tmp_path).candidates
+    assert (row.status, row.cause) == ("pending", None)
 
 
 @pytest.mark.parametrize(

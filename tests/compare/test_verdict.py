@@ -1,9 +1,12 @@
+import math
+
 import pytest
 from compare.stored import LOSS, right, store_study
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tuneoff import compare_runs
+from tuneoff.compare import paired_difference
 from tuneoff.compare.pareto import pareto_front
 
 COSTS = {
@@ -81,3 +84,56 @@ def test_the_front_is_what_no_other_point_dominates(points):
         if not any(g >= good and c <= cost and (g, c) != (good, cost) for g, c in points.values())
     }
     assert set(pareto_front(points)) == undominated
+
+
+def test_a_rival_that_is_shown_worse_neither_joins_nor_blocks_a_tie(tmp_path):
+    scores = {"a": [right(301)] * 2, "b": [right(300)] * 2, "c": [right(100)] * 2}
+    verdict = verdict_of(tmp_path, scores, results=COSTS | {"c": {"peak_memory_bytes": 1}})
+    assert (verdict.kind, verdict.pick, verdict.contenders) == ("tie", "b", ("a",))
+
+
+def test_a_winner_names_a_cheaper_rival_whose_loss_does_not_matter(tmp_path):
+    scores = {"a": [right(1020, of=2000)] * 2, "b": [right(1000, of=2000)] * 2}
+    verdict = verdict_of(tmp_path, scores, results=COSTS)
+    assert (verdict.kind, verdict.pick, [each.name for each in verdict.cheaper]) == ("winner", "a", ["b"])
+
+
+NOISY = {"a": [right(320), right(300), right(280)], "b": [right(270), right(280), right(260)]}
+
+
+def test_an_undecided_verdict_names_a_cheaper_contender_with_the_most_it_could_cost(tmp_path):
+    verdict = verdict_of(tmp_path, NOISY, results=COSTS)
+    most = paired_difference(NOISY["a"], NOISY["b"]).high
+    assert (verdict.kind, verdict.pick) == ("undecided", "a")
+    assert [(each.name, each.worse_by_at_most) for each in verdict.cheaper] == [("b", pytest.approx(most))]
+    assert f"b (at most {most:.3f} worse)" in verdict.text
+
+
+def test_seeds_are_advised_where_seeds_are_the_noise_and_they_settle_it(tmp_path):
+    verdict = verdict_of(tmp_path / "first", NOISY)
+    assert verdict.more_test_items is None
+    assert f"about {verdict.more_seeds} more seed" in verdict.text
+    again = {name: (seeds * 9)[: 3 + verdict.more_seeds] for name, seeds in NOISY.items()}
+    assert verdict_of(tmp_path / "again", again).kind == "winner"
+
+
+def test_items_are_advised_where_items_are_the_noise_and_they_settle_it(tmp_path):
+    def scores(copies):
+        return {"a": [right(12, of=20) * copies] * 2, "b": [right(10, of=20) * copies] * 2}
+
+    verdict = verdict_of(tmp_path / "first", scores(1))
+    assert (verdict.kind, verdict.more_seeds) == ("undecided", None)
+    copies = 1 + math.ceil(verdict.more_test_items / 20)
+    assert verdict_of(tmp_path / "again", scores(copies)).kind == "winner"
+
+
+def test_a_winner_that_is_worse_than_the_untrained_model_is_said_to_be(tmp_path):
+    verdict = verdict_of(tmp_path, {"a": [right(200)] * 2, "b": [right(9)] * 2}, baseline=right(300))
+    assert "No candidate is shown to beat the untrained model, at 0.750" in verdict.text
+
+
+@pytest.mark.parametrize(("prefer", "doubted"), [("memory", True), ("time", True), ("size", False)])
+def test_a_tie_broken_by_costs_from_unlike_machines_says_so(tmp_path, prefer, doubted):
+    results = COSTS | {"b": COSTS["b"] | {"hardware": "T4"}}
+    store_study(tmp_path, {"a": [right(301)] * 2, "b": [right(300)] * 2}, results=results)
+    assert ("different hardware" in compare_runs(tmp_path, prefer=prefer).verdict.text) == doubted

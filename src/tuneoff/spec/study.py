@@ -43,6 +43,8 @@ Texts = Annotated[
 
 
 class ModelSettings(Section):
+    """The model and how it is loaded. A plain string stands for `name`."""
+
     name: str = Field(min_length=1)
     """A name on the Hugging Face Hub, or a folder relative to the study file."""
     revision: str | None = None
@@ -139,6 +141,8 @@ class GenerateSettings(Section):
 
 
 class ForgettingSettings(Section):
+    """Forgetting is how much the loss on general text rises. A plain string stands for `text`."""
+
     text: Source | None = None
     """General text: a file or a Hub data set. By default a small bundled, model-written one."""
     passages: Count = 100
@@ -155,10 +159,13 @@ class ForgettingSettings(Section):
 
 
 class Candidate(Section):
+    """One way of fine-tuning. A plain string stands for `method`."""
+
     name: str = Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")
     """Its name in tables. By default, its method."""
     method: str = Field(min_length=1)
-    """A preset or a PEFT type, in any letter case; `peft:TYPE` is the type without a preset's options."""
+    """A preset or a PEFT type, in any letter case; `peft:TYPE` is the type without a preset's options.
+    By default, its name."""
     options: PassedOptions = {}
     """Passed to PEFT's configuration of the method."""
     model: Options = {}
