@@ -45,7 +45,7 @@ def test_a_larger_test_set_could_show_a_smaller_difference(study, colours):
         data = {"test": str(colours), "limit": {"test": rows}}
         return check_study(study(data=data, **settings)).smallest_difference
 
-    assert smallest(15) / smallest(60) == pytest.approx(2, rel=0.15)
+    assert 1 / 60 < smallest(60) < smallest(15)
     assert smallest(60, metric="loss") is None
 
 

@@ -12,11 +12,12 @@ from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 from transformers import GenerationConfig
+from transformers.pytorch_utils import Conv1D
 
 from tuneoff.engine.export import plain_lora
 from tuneoff.engine.export.trained import Trained
 from tuneoff.engine.faults import describe, is_out_of_memory
-from tuneoff.engine.loading import load_model
+from tuneoff.engine.loading import load_model, load_skeleton
 from tuneoff.engine.quantization import preload_bitsandbytes
 from tuneoff.errors import InputError
 from tuneoff.files import write_text
@@ -93,12 +94,21 @@ def write_merged(trained: Trained, adapter: Path, folder: Path, dtype: str) -> N
         raise InputError(f"{refusal}. {cure} PEFT says: {describe(error)}") from error
     if strangers := sorted(_weight_names(merged) - own_weights):
         raise InputError(f"{refusal}: the model has no place for {strangers[0]}. {cure}")
+    if trained.is_quantized:
+        _transpose_back(merged, load_skeleton(spec.model))
     merged.generation_config = GenerationConfig()  # The base model's may be one that refuses to be saved.
     merged.save_pretrained(folder)
 
 
 def _weight_names(model: nn.Module) -> set[str]:
     return {name for name, _ in model.named_parameters(remove_duplicate=False)}
+
+
+def _transpose_back(merged: nn.Module, skeleton: nn.Module) -> None:
+    """Quantising made linear layers of GPT-2's Conv1D, which stores its weight the other way round."""
+    for name, original in skeleton.named_modules():
+        if isinstance(original, Conv1D) and isinstance(layer := merged.get_submodule(name), nn.Linear):
+            layer.weight = nn.Parameter(layer.weight.detach().T.contiguous(), requires_grad=False)
 
 
 def _untie_adapted(model: Any) -> None:

@@ -100,6 +100,12 @@ def _prompt_lines(usage: "Usage") -> list[str]:
         lines += ["if row.get('input', '').strip():", f"    prompt = {_filled(form.pieces_with_input)}"]
     if form.chat and form.pieces:
         lines.append("messages = [{'role': 'user', 'content': prompt}]")
+    if form.pieces is None and not usage.has_system_turn:
+        lines += [
+            "if messages[0]['role'] == 'system':  # The template has no such turn.",
+            f"    content = messages[0]['content'] + {_BLANK_LINE} + messages[1]['content']",
+            "    messages = [messages[1] | {'content': content}, *messages[2:]]",
+        ]
     # Each goes in front of what is there, so the study's own comes last.
     if form.own_system:
         lines += ["if row.get('system'):", *(f"    {line}" for line in _system_lines("row['system']", usage))]
