@@ -8,7 +8,7 @@ from tuneoff import compare_runs, run_study
 from tuneoff.report import save_report, write_report
 from tuneoff.report.answers import FATES
 from tuneoff.report.document import Document
-from tuneoff.spec import MetricRef
+from tuneoff.spec import MetricRef, load_study
 from tuneoff.store import Rescored
 
 
@@ -111,8 +111,8 @@ def test_a_large_test_set_with_long_outputs_adds_little_and_is_counted_in_full(t
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("workers_here")
-def test_a_real_study_shows_its_prompts_curves_and_phases(study, colours, tmp_path):
-    settings = study(candidates=["lora", "full"], metric="loss", train={"lr": [1e-3, 1e-2]})
+def test_a_real_study_shows_its_prompts_and_curves_and_a_study_file_that_loads(study, colours, tmp_path):
+    settings = study(candidates=["lora", "full"], metric="loss", train={"lr": 1e-2})
     comparison = run_study(settings, tmp_path, quiet=True)
     rows = dict(line.split(",") for line in colours.read_text().splitlines())
     items = Document(comparison).duels.items
@@ -124,5 +124,7 @@ def test_a_real_study_shows_its_prompts_curves_and_phases(study, colours, tmp_pa
     page = save_report(comparison, tmp_path / "r.html")
     titles = {chart["title"].partition(" (")[0] for chart in page_data(page)["curves"]}
     assert {"Training loss", "Validation loss", "Peak memory"} <= titles
-    assert page_data(page)["rates"]
     assert "Where the time went" in page.read_text()
+    [recipe] = Document(comparison).recipes
+    (tmp_path / "again.yaml").write_text(recipe.study)
+    assert load_study(tmp_path / "again.yaml") == load_study(settings)

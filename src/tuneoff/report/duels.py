@@ -3,7 +3,7 @@
 One candidate gains an item from another where its mean score over seeds is the better one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -19,7 +19,8 @@ from tuneoff.report.text import clipped
 
 _EXAMPLES_EACH_WAY = 12
 _MOST_ITEMS = 240
-_MOST_BYTES = 600_000
+_MOST_BYTES_A_CANDIDATE = 40_000
+_LEAST_ROOM_BYTES = 600_000
 # Means of equal scores can differ in their last bit, as the order of the sum changes.
 _NOISE = 1e-9
 
@@ -86,7 +87,10 @@ def duels_of(everyone: Sequence[Answers], pick: str | None, *, higher_is_better:
         )
         return Attempt(float(means[who, item]), *replies)
 
-    sample = _sample(field, goodness)
+    def size_bytes(item: int) -> int:
+        return _size_bytes([attempt(who, item) for who in range(len(field))], field[0].references[item])
+
+    sample = _sample(goodness, size_bytes)
     prompts = read_prompts(field[0].folder, {field[0].ids[item] for item in sample})
     scores = [Sample.of(each.scores, each.seeds) for each in field]
     differences = gaps(scores, scores)
@@ -116,19 +120,20 @@ def duels_of(everyone: Sequence[Answers], pick: str | None, *, higher_is_better:
     )
 
 
-def _sample(field: Sequence[Answers], goodness: NDArray[np.float64]) -> list[int]:
+def _sample(goodness: NDArray[np.float64], size_bytes: Callable[[int], int]) -> list[int]:
     """Items that give every pair a first example each way, then a second, while they fit.
 
     They are drawn at random, since a test set may be sorted by label. Pairs with the pick go first.
     """
     order = np.random.default_rng(0).permutation(goodness.shape[1])
     goodness = goodness[:, order]
-    pairs = [pair for a, b in combinations(range(len(field)), 2) for pair in ((a, b), (b, a))]
-    shown = np.zeros((len(field), len(field)), dtype=int)
+    count = len(goodness)
+    pairs = [pair for a, b in combinations(range(count), 2) for pair in ((a, b), (b, a))]
+    shown = np.zeros((count, count), dtype=int)
     free = np.ones(len(order), dtype=bool)
     exhausted: set[tuple[int, int]] = set()
     sample: list[int] = []
-    size = 0
+    room_bytes = max(count * _MOST_BYTES_A_CANDIDATE, _LEAST_ROOM_BYTES)
     for wanted in range(1, _EXAMPLES_EACH_WAY + 1):
         for a, b in pairs:
             if shown[a, b] >= wanted or (a, b) in exhausted:
@@ -140,12 +145,13 @@ def _sample(field: Sequence[Answers], goodness: NDArray[np.float64]) -> list[int
             free[place] = False
             shown += goodness[:, place, None] > goodness[None, :, place]
             sample.append(int(order[place]))
-            size += _size_bytes(field, sample[-1])
-            if size > _MOST_BYTES or len(sample) == _MOST_ITEMS:
+            room_bytes -= size_bytes(sample[-1])
+            if room_bytes <= 0 or len(sample) == _MOST_ITEMS:
                 return sample
     return sample
 
 
-def _size_bytes(field: Sequence[Answers], item: int) -> int:
-    texts = {seed[item] or "" for each in field for seed in each.outputs} | {field[0].references[item]}
-    return sum(len(text.encode(errors="replace")) for text in texts) + 24 * len(field) + MOST_CHARACTERS
+def _size_bytes(attempts: Sequence[Attempt], reference: str) -> int:
+    """Roughly, with the prompt at its longest. The page stores equal texts once."""
+    texts = {reply.output or "" for each in attempts for reply in (each.best, each.worst)} | {reference}
+    return sum(len(text.encode(errors="replace")) for text in texts) + 24 * len(attempts) + MOST_CHARACTERS

@@ -109,7 +109,9 @@ function scale(values, log, padding) {
   const along = (value) => (log ? Math.log10(value) : value);
   const known = values.filter((value) => value !== null && value !== undefined).map(along);
   const [least, most] = known.length ? [Math.min(...known), Math.max(...known)] : [0, 1];
-  const room = (most - least || Math.abs(most) || 1) * padding;
+  // Values that hardly differ must not be spread over the whole axis.
+  const span = Math.max(most - least, log ? 0.1 : Math.abs(most) * 0.1) || 1;
+  const room = span * padding + (span - (most - least)) / 2;
   const range = [least - room, most + room];
   return {
     log, range, along,
@@ -161,6 +163,7 @@ function draw(plot, chart, colours, joinedAs) {
   );
   const xs = scale(chart.series.flatMap(({ x }) => x), chart.log_x, points || chart.log_x ? 0.06 : 0.015);
   const ys = scale([...heights, chart.baseline], chart.log_y, points || chart.log_x ? 0.1 : 0.06);
+  if (!points && !chart.log_x) xs.range = [0, Math.max(xs.range[1] * 1.01, 8)];
   if (chart.from_zero && ys.range[0] > 0) ys.range = [0, ys.range[1] * 1.05];
   const layout = {
     width: plot.clientWidth, height: plot.clientHeight, margin: { ...MARGIN, l: chart.y_title ? MARGIN.l : 44 },

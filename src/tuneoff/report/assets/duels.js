@@ -34,7 +34,8 @@ function differenceText(duels, a, b) {
   const level = duels.item_count - total(duels.gained[a][b]) - total(duels.gained[b][a]);
   const noise = low > 0 || high < 0 ? "which leaves out zero" : "so it may be noise";
   const interval = low === null ? "" : `, with a 95% interval of ${ends}, ${noise}`;
-  return `The difference is ${signed(mean)}${interval}. They are level on ${counted(level, "item")}.`;
+  const single = duels.seeds[a] === 1 && duels.seeds[b] === 1 ? " With one seed each, seed noise is unknown." : "";
+  return `The difference is ${signed(mean)}${interval}.${single} They are level on ${counted(level, "item")}.`;
 }
 
 /** The items that `winner` gains from `loser`, with the two answers in the order of `pair`. */
