@@ -5,7 +5,7 @@ from compare.stored import LOSS, right, store_run, store_study
 from rich.console import Console
 
 from tuneoff import compare_runs
-from tuneoff.report import format_count, format_duration, render_comparison
+from tuneoff.report import format_count, format_duration, render_comparison, write_report
 
 COSTS = {
     "train_seconds": 600.0,
@@ -54,6 +54,13 @@ def test_a_fallback_is_marked_and_explained(tmp_path):
     text = shown(store_run(tmp_path, "a", right(9), fallbacks={"train": "rows leak"}).path)
     assert rows_of(text)[0][0] == "a*"
     assert "a trained on the slower reference path: rows leak." in text
+
+
+def test_costs_from_other_hardware_are_marked(tmp_path):
+    candidates = {"a": [right(300)], "b": [right(200)], "c": [right(1)]}
+    study = store_study(tmp_path, candidates, results={"c": {"hardware": "T4"}})
+    assert [row[0] for row in rows_of(shown(study))[:3]] == ["a", "b", "c*"]
+    assert "| c (other hardware) |" in write_report(study, out=tmp_path / "r.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -112,5 +112,6 @@ def _tags(summary: CandidateSummary, comparison: Comparison) -> tuple[str, ...]:
         "fallback": summary.fallbacks,
         "retried": summary.retries,
         "shared device": summary.device_shared,
+        "other hardware": summary.unlike_hardware,
     }
     return tuple(tag for tag, applies in tags.items() if applies)

@@ -68,7 +68,7 @@ class _Ranking:
 def _columns(comparison: Comparison, rows: list[CandidateSummary]) -> dict[str, list[str]]:
     """Each column's cells, under its title. One in which nothing was measured is left out."""
     columns = {
-        "name": ["candidate", *(row.name + "*" * bool(row.fallbacks or row.device_shared) for row in rows)],
+        "name": ["candidate", *map(_marked_name, rows)],
         "score": [metric_name(comparison), *(_score_cells(row)[0] for row in rows)],
         "interval": ["95% interval", *(_score_cells(row)[1] for row in rows)],
     }
@@ -94,6 +94,11 @@ def plain_table(titles: Sequence[str], rows: Iterable[Sequence[str]], left: Sequ
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))
     return table
+
+
+def _marked_name(row: CandidateSummary) -> str:
+    """A star marks costs that do not compare with the others'."""
+    return row.name + "*" * bool(row.fallbacks or row.device_shared or row.unlike_hardware)
 
 
 def _score_cells(row: CandidateSummary) -> tuple[str, str]:
