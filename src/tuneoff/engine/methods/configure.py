@@ -111,6 +111,8 @@ def _cure(error: Exception, model: Any, settings: ModelSettings) -> str:
     said = str(error)
     if "Conv1D" in said:
         return "It cannot adapt the Conv1D layers of this architecture, so choose another method or model."
+    if "Unsupported model type" in said:
+        return "It does not know this architecture, so choose another method or model."
     if "specify `target_" in said or ("arget" in said and "not found" in said):
         names = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in linear_shapes(model)))
         return f"Set options.target_modules to all-linear, or to some of: {names}."

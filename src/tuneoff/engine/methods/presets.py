@@ -41,10 +41,20 @@ class Fit:
 
     @property
     def shapes(self) -> dict[str, tuple[int, int]]:
-        return linear_shapes(self.model)
+        """Without the gates that choose among experts, which are too narrow for many methods."""
+        shapes = linear_shapes(self.model)
+        return {name: shape for name, shape in shapes.items() if not name.endswith(("gate", "router"))}
+
+    @property
+    def targets(self) -> Options:
+        """The same layers for every preset. PEFT's `all-linear` includes fused experts for LoRA alone."""
+        fused = any("experts" in name and weight.ndim == 3 for name, weight in self.model.named_parameters())
+        if fused or self.shapes != linear_shapes(self.model):
+            return {"target_modules": [*sorted(set(map(_kind, self.shapes)))]}
+        return {"target_modules": "all-linear"}
 
     def rank(self, wanted: int) -> int:
-        """Within a typical layer's widths. One narrow gate must not lower the rank of all the others."""
+        """Within a typical layer's widths. One narrow layer must not lower the rank of all the others."""
         return min(wanted, median_low(min(shape) for shape in self.shapes.values()))
 
     def strict_rank(self, wanted: int) -> int:
@@ -66,20 +76,17 @@ class Preset:
     train: Options = field(default_factory=dict)
 
 
-_ALL_LINEAR: Options = {"target_modules": "all-linear"}
-
-
 def _lora(**extra: Any) -> Callable[[Fit], Options]:
     def options(fit: Fit) -> Options:
         rank = fit.number("r", fit.rank(16))
-        return _ALL_LINEAR | {"r": rank, "lora_alpha": 2 * rank} | extra
+        return fit.targets | {"r": rank, "lora_alpha": 2 * rank} | extra
 
     return options
 
 
 def _pissa(fit: Fit) -> Options:
     rank = fit.number("r", fit.strict_rank(16))
-    return _ALL_LINEAR | {"r": rank, "lora_alpha": rank, "init_lora_weights": "pissa"}
+    return fit.targets | {"r": rank, "lora_alpha": rank, "init_lora_weights": "pissa"}
 
 
 def _rslora(fit: Fit) -> Options:
@@ -92,13 +99,13 @@ def _adalora(fit: Fit) -> Options:
     steps = fit.number("total_step", fit.steps)
     schedule: Options = {"tinit": steps // 10, "tfinal": steps * 3 // 10, "deltaT": max(steps // 100, 1)}
     ranks: Options = {"target_r": rank, "init_r": math.ceil(rank * 1.5), "lora_alpha": 2 * rank}
-    return _ALL_LINEAR | ranks | schedule
+    return fit.targets | ranks | schedule
 
 
 def _lycoris(rank: int) -> Callable[[Fit], Options]:
     def options(fit: Fit) -> Options:
         fitted = fit.number("r", fit.rank(rank))
-        return _ALL_LINEAR | {"r": fitted, "alpha": 2 * fitted}
+        return fit.targets | {"r": fitted, "alpha": 2 * fitted}
 
     return options
 
@@ -134,7 +141,7 @@ def _norms(fit: Fit) -> Options:
 
 
 def _oft(fit: Fit) -> Options:
-    return _ALL_LINEAR | {"oft_block_size": 0 if "r" in fit.given else fit.block(32)}
+    return fit.targets | {"oft_block_size": 0 if "r" in fit.given else fit.block(32)}
 
 
 def _virtual(**extra: Any) -> Callable[[Fit], Options]:
@@ -151,7 +158,7 @@ def _adaption_prompt(fit: Fit) -> Options:
 
 
 def _frequencies(fit: Fit) -> Options:
-    return _ALL_LINEAR | {"n_frequency": min(2048, max(fit.strict_rank(2048) ** 2 // 4, 1))}
+    return fit.targets | {"n_frequency": min(2048, max(fit.strict_rank(2048) ** 2 // 4, 1))}
 
 
 def _boundary_tokens(fit: Fit) -> Options:
@@ -177,7 +184,7 @@ PRESETS = {
         "VERA",
         2e-2,
         "Learned scales on shared random matrices",
-        lambda fit: _ALL_LINEAR | {"r": fit.rank(256)},
+        lambda fit: fit.targets | {"r": fit.rank(256)},
     ),
     "oft": Preset("OFT", 1e-3, "Block-wise rotations of each layer's input", _oft),
     "loha": Preset("LOHA", 5e-3, "The element-wise product of two low-rank updates", _lycoris(8)),
@@ -186,7 +193,7 @@ PRESETS = {
         "MISS",
         5e-4,
         "One small matrix shared by a layer's shards",
-        lambda fit: _ALL_LINEAR | {"r": fit.block(32)},
+        lambda fit: fit.targets | {"r": fit.block(32)},
     ),
     "ln-tuning": Preset("LN_TUNING", 1e-2, "Only the normalisation layers", _norms),
     "prompt-tuning": Preset("PROMPT_TUNING", 3e-2, "20 learned input embeddings", _prompt),
@@ -198,14 +205,14 @@ PRESETS = {
     # PEFT's own defaults for the rest are missing, or fit only large models.
     "adaption-prompt": Preset("ADAPTION_PROMPT", 5e-3, "A gated prompt in every layer", _adaption_prompt),
     "c3a": Preset(
-        "C3A", 3e-1, "Block-circulant updates", lambda fit: _ALL_LINEAR | {"block_size": fit.block(64)}
+        "C3A", 3e-1, "Block-circulant updates", lambda fit: fit.targets | {"block_size": fit.block(64)}
     ),
     "cartridge": Preset("CARTRIDGE", 2e-2, "A learned cache of 20 tokens", _virtual()),
     "road": Preset(
-        "ROAD", 2e-3, "Rotations of pairs of outputs", lambda fit: _ALL_LINEAR | {"group_size": fit.block(64)}
+        "ROAD", 2e-3, "Rotations of pairs of outputs", lambda fit: fit.targets | {"group_size": fit.block(64)}
     ),
     "shira": Preset(
-        "SHIRA", 1e-3, "A sparse update", lambda fit: _ALL_LINEAR | {"r": fit.strict_rank(32) // 2}
+        "SHIRA", 1e-3, "A sparse update", lambda fit: fit.targets | {"r": fit.strict_rank(32) // 2}
     ),
     "trainable-tokens": Preset(
         "TRAINABLE_TOKENS", 2e-2, "The start and stop tokens' embeddings", _boundary_tokens
@@ -214,7 +221,7 @@ PRESETS = {
         "VBLORA",
         5e-3,
         "LoRA built from a shared bank",
-        lambda fit: _ALL_LINEAR | {"vector_length": fit.block(256)},
+        lambda fit: fit.targets | {"vector_length": fit.block(256)},
     ),
     "waveft": Preset("WAVEFT", 5e-3, "A sparse update in the wavelet domain", _frequencies),
 }
