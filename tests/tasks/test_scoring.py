@@ -65,6 +65,12 @@ NUMBER_CASES = [
     (r"The answer is: 2\sqrt{3}", r"\boxed{2 \sqrt{3}}", 1),
     ("The answer is: (1, 2)", "The answer is: (3, 2)", 0),
     ("The answer is: 2x+1", "2", 0),
+    ("Each side is 3, so the area is 9 cm^2.", "9", 1),
+    ("The answer is: 9x^2", "9", 0),
+    ("The answer is 12 500 euros.", "12500", 1),
+    ('{"answer": 18, "confidence": 0.9}', "18", 1),
+    ('{"answer": "18", "check": "18 / 2 = 9"}', "18", 1),
+    ('{"steps": 2, "final_answer": "east"}', "The answer is: east", 1),
 ]
 OTHER_CASES = [
     ("exact", " Pin_Change.\n", "pin_change", 1),

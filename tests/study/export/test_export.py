@@ -170,4 +170,5 @@ def test_the_command_prints_one_json_document_or_a_short_error(finished, tmp_pat
     done = CliRunner().invoke(app, [*arguments, "ia3", "--merge", "--json"])
     document = json.loads(done.stdout)
     assert (done.exit_code, document["kind"], document["candidate"]) == (0, "merged", "ia3")
+    assert len({path.stat().st_mode for path in (tmp_path / "out").iterdir()}) == 1
     assert document["size_bytes"] == sum(path.stat().st_size for path in (tmp_path / "out").iterdir())

@@ -1,5 +1,6 @@
 """Choose a run, write and check its export, and upload it."""
 
+import shutil
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -119,6 +120,8 @@ def export(
             write_text(scratch / "README.md", model_card(comparison, chosen, model, written, notes, push))
             facts = {"format_version": _RECORD_VERSION, "run_id": chosen.spec.id, "seed": chosen.spec.seed}
             write_json(scratch / _RECORD, facts | asdict(written) | {"files": _files(scratch)})
+            for weights in scratch.glob("*.safetensors"):
+                shutil.copymode(scratch / _RECORD, weights)  # They are written for their owner alone.
             _vet_out(out, force)  # Minutes may have passed.
     except OSError as error:
         raise InputError(f"Cannot export to {out}: {error}. Choose another folder, or make room.") from error

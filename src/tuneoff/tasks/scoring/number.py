@@ -23,16 +23,18 @@ _NEXT_QUESTION = re.compile(r"\n[#* ]{0,8}(?:Question|Problem|Q|Instruction|User
 _HASHES = re.compile(r"####(?<!#####)(?!#|[ *]{0,4}\d{1,2}[.):] [*A-Za-z])")
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
 _BRACE = re.compile(r"[{}]")
-_TAG = re.compile(r"<answer>")
+_TAG = re.compile(r'<answer>|"(?:final_)?answer" ?: ?"?')
 _FINAL_ANSWER = re.compile(r"final answer\b[* ]{0,4}(?:is\b|[:=\n])", re.IGNORECASE)
 _ANSWER_IS = re.compile(r"answer (?:is|would be|will be)\b(?! not\b)", re.IGNORECASE)
 _ANSWER_LABEL = re.compile(r"\banswer\**:", re.IGNORECASE)
 _A_LABEL = re.compile(r"A(?<![^\n]A):")
-_END_OF_SENTENCE = re.compile(r"\n|</answer>|(?<=[.!?]) +(?=[A-Z])")
+_END_OF_SENTENCE = re.compile(r'\n|</answer>|(?<=[.!?]) +(?=[A-Z])|"?, ?"\w+":|" ?\}')
 _CLAUSE = re.compile(r"[,;:] | (?:so|is|are|was|were|be|equals) ")
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _STEP = re.compile(r"Step \d|.*:$")
 _ASIDE = re.compile(r"(?<=\w) \([^()]*\)")
+# Only at the start of a stated answer: elsewhere, "5 100 dollar bills" is as likely.
+_SPACED_THOUSANDS = re.compile(r"\A-?\d{1,3}(?: \d{3})+(?![\d/-])")
 _CALCULATION = re.compile(r"<<[^<>]{0,200}>>")
 _SYMBOLIC = re.compile(r"\\[a-zA-Z]|[√π]|(?<!m)\^|^[(\[].*,|\d:\d|^-?\d*[a-z]? ?[-+*] ?\d*[a-z]?\b(?<=\w)$")
 
@@ -126,7 +128,7 @@ def _read(statement: str) -> Answer:
     if alone := NUMBER.fullmatch(statement):
         return _value(alone)
     result = _ASIDE.sub("", plain(_CALCULATION.sub("", statement))).rpartition("=")[2].strip()
-    bare = result.strip("*. ")
+    bare = _SPACED_THOUSANDS.sub(lambda number: number[0].replace(" ", ""), result.strip("*. "))
     if _is_symbolic(bare):
         return _as_text(bare)
     # In "she has 3 bags, so 24 in 2 days", the conclusion opens the last clause that has a number.
