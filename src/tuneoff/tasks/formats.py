@@ -67,8 +67,8 @@ def recognise(row: Row, data: DataSettings, notes: list[str]) -> Format:
     templated = data.prompt is not None or data.target is not None
     if name is not None and name not in _TEMPLATES and not templated:
         chat_columns = [(column,) for column in _CHAT_COLUMNS if _holds_turns(row, column)]
-        convert = partial(_chat, (*chat_columns, ("prompt", "completion"))[0], data)
-        return Format(name, convert, PromptFormat(chat=True, system=data.system))
+        to_chat = partial(_chat, (*chat_columns, ("prompt", "completion"))[0], data)
+        return Format(name, to_chat, PromptFormat(chat=True, system=data.system))
 
     prompt, target = _TEMPLATES.get(name or "", (None, None))
     if name == PLAIN_TEXT and not _means_plain_text(row, data):
