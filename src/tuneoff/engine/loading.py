@@ -105,7 +105,12 @@ def load_model(settings: ModelSettings, device: torch.device) -> Any:
     dtype = torch.float32 if quantized else parse_dtype(settings.dtype)
     with _explained(settings, "weights"):
         model, report = AutoModelForCausalLM.from_pretrained(
-            settings.name, dtype=dtype, output_loading_info=True, **options
+            settings.name, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        )
+    if mismatched := sorted(name for name, *_ in report["mismatched_keys"]):
+        raise InputError(
+            f"model: {len(mismatched)} weights of {settings.name}, such as {mismatched[0]}, do not have the "
+            "shapes that its config.json describes. Save or download the model again."
         )
     if missing := sorted(report["missing_keys"]):
         raise InputError(

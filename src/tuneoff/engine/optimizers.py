@@ -36,6 +36,7 @@ def _lora_plus(model: Any, lr: float, weight_decay: float = _ADAMW_WEIGHT_DECAY,
 
 
 def _lora_fa(model: Any, lr: float, weight_decay: float = _ADAMW_WEIGHT_DECAY, **options: Any) -> Any:
+    AdamW([torch.zeros(1)], weight_decay=weight_decay, **options)  # Nothing below checks their values.
     optimizer = create_lorafa_optimizer(model, lr=lr, weight_decay=weight_decay)
     for group in optimizer.param_groups:
         group.update(options)  # PEFT's function does not pass betas or eps on.

@@ -7,7 +7,7 @@ import re
 import warnings
 
 import torch
-from transformers import GenerationConfig
+from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel
 
 from tuneoff.engine.loading import load_tokenizer
 from tuneoff.engine.methods.sizes import misfits
@@ -15,10 +15,11 @@ from tuneoff.engine.optimizers import optimizer_name
 from tuneoff.engine.quantization import QUANTIZED, preload_bitsandbytes
 from tuneoff.engine.setup import make_trainable
 from tuneoff.errors import InputError, import_extra, suggest
-from tuneoff.spec import GenerateSettings, ModelSettings, RunSpec, TrainSettings
+from tuneoff.spec import GenerateSettings, ModelSettings, Options, RunSpec, TrainSettings
 from tuneoff.toolkit import ParameterCount, best_device, count_parameters, fast_dtype
 
 _META_DEVICE = re.compile(r"(?<![a-z])meta(?![a-z-])", re.IGNORECASE)
+_NEEDS_THE_MODEL = re.compile(r"_ids?$|suppress|bias|cache|compile|assistant|healing")
 _OUR_GENERATION_KEYS = {
     "max_new_tokens": "Set generate.max_new_tokens.",
     "max_length": "Set generate.max_length.",
@@ -70,8 +71,22 @@ def vet_generation(settings: GenerateSettings) -> None:
             raise InputError(f"generate.options: `generate` has no option {key!r}. {suggest(key, known)}")
     try:
         GenerationConfig(**settings.options).validate()
-    except (TypeError, ValueError) as error:
+        _try_generating(settings.options)
+    except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"generate.options: {error}") from error
+
+
+def _try_generating(options: Options) -> None:
+    """`generate` checks most values only as it runs, which would be after the training."""
+    # Token ids and caches depend on the real model and device.
+    plain = {key: value for key, value in options.items() if not _NEEDS_THE_MODEL.search(key)}
+    if not plain:
+        return
+    with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+        ids = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
+        toy = GPT2LMHeadModel(GPT2Config(vocab_size=256, n_embd=2, n_layer=1, n_head=1, **ids)).eval()
+        prompt = torch.ones(1, 2, dtype=torch.int64)
+        toy.generate(prompt, attention_mask=prompt, max_new_tokens=1, **plain)
 
 
 def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | None:

@@ -56,7 +56,6 @@ class Layout(Protocol):
         """From [1, heads, tokens, width] each to [1, tokens, heads, width]."""
 
 
-@torch.compiler.disable
 def _attend(
     module: nn.Module,
     query: Tensor,
@@ -79,7 +78,7 @@ def _attend(
 
 
 # No mask function goes with it, so the model builds no mask. That is right for packed rows alone.
-AttentionInterface.register(_IMPLEMENTATION, _attend)
+AttentionInterface.register(_IMPLEMENTATION, torch.compiler.disable(_attend))
 
 
 def why_not_packed(causal_lm: Any) -> str | None:

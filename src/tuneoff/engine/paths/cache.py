@@ -80,10 +80,9 @@ class Pass:
         values[self._slots, :, self.positions] = value[0].transpose(0, 1)
         outputs = [self._attend_to_cache(layer, query, keys, values)] if self._count else []
         if joining := self._joining:
-            own = (part[:, :, self._count :] for part in (query, key, value))
-            outputs += joining.attend(
-                layer, *own, keys[:1, :, : joining.shared], values[:1, :, : joining.shared]
-            )
+            own = [part[:, :, self._count :] for part in (query, key, value)]
+            shared = [part[:1, :, : joining.shared] for part in (keys, values)]
+            outputs += joining.attend(layer, *own, *shared)
         return torch.cat(outputs, dim=1)
 
     def _attend_to_cache(self, layer: Layer, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -1,0 +1,95 @@
+"""Train every preset for a few steps on a real model, and write the table in docs/methods.md.
+
+python benchmarks/presets.py [PRESET ...]
+
+With names, it only prints their rows. It fails if a preset does not lower the validation loss.
+All runs share this process, so the table holds no times and no memory.
+"""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from tuneoff import engine, tasks
+from tuneoff.spec import load_study
+from tuneoff.store import Result, StudyFolder
+from tuneoff.study.plan import make_plan
+from tuneoff.telemetry import read_log
+
+PAGE = Path(__file__).parent.parent / "docs/methods.md"
+START, END = "<!-- benchmarks/presets.py writes this table. -->", "<!-- End of the table. -->"
+COLUMNS = ["Preset", "What trains", "Rate", "Trainable", "Loss before", "After", "Training", "Generation"]
+SETTINGS = [
+    "model={name: HuggingFaceTB/SmolLM2-135M, dtype: float32}",
+    "data.limit={validation: 6, test: 2}",
+    # The one step of warm-up has a rate of 0, so the first validation is of the method as it starts.
+    "train={steps: 6, batch_size: 4, schedule: constant, warmup: 1, eval_every: 1}",
+    "generate.max_new_tokens=2",
+    "forgetting=false",
+]
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    result: Result
+    loss_before: float
+
+    @property
+    def row(self) -> str:
+        preset, result = engine.PRESETS[self.name], self.result
+        sizes = [f"{preset.lr:g}", f"{result.trainable_parameters:,}"]
+        losses = [f"{loss:.2f}" for loss in (self.loss_before, result.validation_loss)]
+        paths = [result.backend.train, result.backend.generate]
+        return table_row([f"`{self.name}`", preset.summary, *sizes, *losses, *paths])
+
+
+def table_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def try_preset(name: str) -> Trial:
+    overrides = [*SETTINGS, f"candidates=[{name}]", f"train.lr={engine.PRESETS[name].lr}"]
+    study = load_study(str(files("tuneoff") / "demo/study.yaml"), overrides)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = StudyFolder(Path(scratch))
+        (candidate,) = make_plan(study, tasks.load_task(study.data), out).candidates
+        if candidate.error:
+            sys.exit(candidate.error)
+        folder = out.run_for(candidate.spec)
+        folder.reset(candidate.spec)
+        result = engine.execute(folder)
+        if result.status != "done":
+            sys.exit(f"{name}: {result.status}: {result.cause}")
+        events = read_log(folder.metrics).events
+    return Trial(name, result, next(row["validation_loss"] for row in events if "validation_loss" in row))
+
+
+def write_table(trials: list[Trial]) -> None:
+    before, _, rest = PAGE.read_text(encoding="utf-8").partition(START)
+    rows = [table_row(COLUMNS), table_row(["---"] * len(COLUMNS)), *(trial.row for trial in trials)]
+    table = "\n\n".join([START, "\n".join(rows), END])
+    PAGE.write_text(before + table + rest.partition(END)[2], encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("presets", nargs="*", metavar="PRESET")
+    chosen = parser.parse_args().presets
+    if unknown := set(chosen) - engine.PRESETS.keys():
+        parser.error(f"no such preset: {', '.join(sorted(unknown))}")
+    trials = []
+    for name in chosen or engine.PRESETS:
+        trials.append(trial := try_preset(name))
+        print(trial.row, *dict.fromkeys(trial.result.fallbacks.values()), flush=True)
+    if not chosen:
+        write_table(trials)
+    if failed := [trial.name for trial in trials if trial.result.validation_loss >= trial.loss_before]:
+        sys.exit(f"The loss did not fall for: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Whole runs in 16 bits, in mixed precision and compiled, against the same run in float32."""
+
+import pytest
+import torch
+
+import studies
+
+
+@pytest.fixture(scope="module")
+def run(llama, colours, tmp_path_factory):
+    out, done = tmp_path_factory.mktemp("runs"), {}
+
+    def run(method="lora", model=None, **train):
+        train = {"steps": 6, "lr": 0.003} | train
+        settings = studies.study(llama, colours, candidates=[method], model=model or {}, train=train)
+        if (key := repr(settings)) not in done:
+            done[key] = studies.run_here(settings, out)
+        folder, result = done[key]
+        assert (result.status, result.fallbacks) == ("done", {}), result.cause
+        return result.validation_loss, studies.saved_weights(folder)
+
+    return run
+
+
+def types(weights):
+    return {str(weight.dtype).removeprefix("torch.") for weight in weights.values()}
+
+
+@pytest.mark.parametrize(
+    ("method", "model", "amp", "saved"),
+    [
+        ("lora", {"dtype": "bfloat16"}, False, "float32"),
+        ("lora", {"dtype": "float16"}, False, "float32"),
+        ("lora", {"dtype": "bfloat16", "adapter_dtype": "base"}, False, "bfloat16"),
+        ("lora", {"dtype": "float16", "adapter_dtype": "base"}, False, "float16"),
+        ("lora", {}, "bfloat16", "float32"),
+        ("lora", {}, "float16", "float32"),
+        ("full", {}, "bfloat16", "float32"),
+        ("full", {"dtype": "bfloat16"}, False, "bfloat16"),
+    ],
+)
+def test_a_coarser_type_learns_about_what_float32_does(run, method, model, amp, saved):
+    (loss, weights), (exact, _), (untrained, _) = run(method, model, amp=amp), run(method), run(lr=1e-12)
+    assert types(weights) == {saved}
+    assert 0 < abs(loss - exact) < 0.15 * (untrained - exact)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.full
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_compiling_changes_neither_the_weights_nor_their_names(run, method):
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    train = {"optimizer": "SGD", "lr": 0.1}
+    torch.testing.assert_close(run(method, compile=True, **train)[1], run(method, **train)[1])
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs
