@@ -15,7 +15,7 @@ simulation = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "b
 Cell = simulation.Cell
 
 
-@pytest.mark.parametrize("cell", [Cell("dominant", 2, 1319), Cell("none", 5, 200)], ids=str)
+@pytest.mark.parametrize("cell", [Cell("dominant", 2, 1319), Cell("none", 5, 50)], ids=str)
 def test_false_winners_and_false_ties_are_rare(cell):
     assert max(simulation.error_rates(cell, 500).values()) <= 0.06
 

@@ -89,11 +89,12 @@ def _over_paired_items(rows: Samples, columns: Samples, mean: Floats, reach: Rea
     squares *= items / seen
     # The imagined items are full disagreements, half of them each way.
     widened = squares + IMAGINED_ITEMS * (1 + mean**2 * items / (items + IMAGINED_ITEMS))
-    return np.where(
+    half_widths: Floats = np.where(
         _both_bounded(rows, columns),
         reach.over_items(widened, items + IMAGINED_ITEMS),
         reach.over_items(squares, items),
     )
+    return half_widths
 
 
 def _over_paired_seeds(rows: Samples, columns: Samples, reach: Reach) -> Any:
