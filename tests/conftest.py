@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,11 @@ os.environ |= {
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Every run collects garbage several times, and would walk through all that torch imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

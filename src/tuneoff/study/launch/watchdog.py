@@ -42,7 +42,7 @@ class Watchdog:
             state = f"busy for {format_duration(now - self._progressed_at)} without progress"
         else:
             return None
-        return f"The worker hung in its {progress.phase} phase, {state}. If it was only slow, raise hang_seconds."
+        return f"The worker hung in its {progress.phase} phase, {state}. If it was slow, raise hang_seconds."
 
 
 def family(pid: int) -> list[psutil.Process]:
