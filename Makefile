@@ -3,6 +3,8 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # One thread a process: the tests' models are too small to gain from more, and they run side by side.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+# The public data sets that some tests and the benchmarks read. Without them, those tests are skipped.
+export TUNEOFF_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 
 .PHONY: setup demo lint test test-slow test-full bench
 
@@ -27,7 +29,7 @@ test-full: setup
 	$(PYTEST) -m full
 
 bench: setup
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python -m benchmarks.speed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

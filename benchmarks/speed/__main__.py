@@ -1,0 +1,103 @@
+"""Our fast path against our reference path, a plain loop, TRL's SFTTrainer and transformers' `generate`.
+
+    python -m benchmarks.speed [WORK ...] [--rounds 3] [--only NAME ...] [--folder DIR]
+
+Every measurement is a fresh process, and the contenders take turns. Exits with 1 if a target is
+missed, or if a contender's losses or outputs differ from ours.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from benchmarks.speed.table import WORKS
+
+LOSS_TOLERANCE = 1e-3
+NEAR_TIE = 1e-2
+
+
+def call(work, contender, folder):
+    command = [sys.executable, "-m", "benchmarks.speed.measure", work, contender, str(folder)]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    if ended.returncode:
+        sys.exit(f"{contender} failed on {work}:\n{ended.stderr[-3000:]}")
+    return json.loads((folder / work / f"{contender}.json").read_text())
+
+
+def spread(values, form):
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def disagreement(name, contender, found, ours, folder):
+    if "losses" in ours:
+        gap = max(abs(one / other - 1) for one, other in zip(found["losses"], ours["losses"], strict=True))
+        return f"losses within {gap:.0e}", gap > LOSS_TOLERANCE
+    differing = sum(one != other for one, other in zip(found["outputs"], ours["outputs"], strict=True))
+    if not differing:
+        return "same outputs", False
+    gap = call(name, "ties", folder)[contender]
+    return f"{differing} outputs part at a logit gap of at most {gap:.0e}", gap > NEAR_TIE
+
+
+def report(name, rounds, facts, folder):
+    """Print one work's table, and return whether all is well."""
+    work, well = WORKS[name], True
+    print(
+        f"\n{name}. {work.title}\n\n| Contender | Seconds | Tokens/s | Peak GiB | Against ours |\n|---|---|---|---|---|"
+    )
+    for contender, found in rounds.items():
+        verdict, wrong = disagreement(name, contender, found[-1], rounds["ours"][-1], folder)
+        well &= not wrong
+        cells = [
+            spread([each["seconds"] for each in found], ".1f"),
+            f"{median(each['tokens'] / each['seconds'] for each in found):.0f}",
+            spread([each["peak_memory_bytes"] / 2**30 for each in found], ".2f"),
+        ]
+        print(f"| {contender} | {' | '.join(cells)} | {verdict}{' (WRONG)' * wrong} |")
+    least = rounds["ours"][-1]["flops"] / facts["flops_per_second"]
+    print(
+        f"\nCeiling: {least:.1f} s at {facts['flops_per_second'] / 1e9:.0f} GFLOP/s on {facts['hardware']}."
+    )
+    if rivals := [contender for contender in work.rivals if contender in rounds]:
+        rival = min(rivals, key=lambda contender: median(each["seconds"] for each in rounds[contender]))
+        pairs = list(zip(rounds["ours"], rounds[rival], strict=True))
+        speed = [theirs["seconds"] / ours["seconds"] for ours, theirs in pairs]
+        memory = [ours["peak_memory_bytes"] / theirs["peak_memory_bytes"] for ours, theirs in pairs]
+        met = median(speed) >= work.speed and median(memory) <= (work.memory or float("inf"))
+        target = f"{work.speed}x" + (f" in {work.memory} of the memory" if work.memory else "")
+        print(f"Against {rival}: {spread(speed, '.2f')}x in {spread(memory, '.2f')} of the memory.", end=" ")
+        print(f"Target {target}: {'met' if met else 'MISSED'}.", flush=True)
+        well &= met
+    return well
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("works", nargs="*", default=list(WORKS), metavar="WORK", help=", ".join(WORKS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="*", help="the contenders to time beside ours")
+    parser.add_argument("--folder", type=Path, help="keep the tokens and the trained adapters here")
+    arguments = parser.parse_args()
+    well = True
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.folder or Path(scratch)
+        for name in arguments.works:
+            facts = call(name, "prepare", folder)
+            others = [
+                each for each in WORKS[name].contenders if arguments.only is None or each in arguments.only
+            ]
+            rounds = {contender: [] for contender in ["ours", *others]}
+            for _ in range(arguments.rounds):
+                for contender, found in rounds.items():
+                    found.append(call(name, contender, folder))
+                    print(f"{name} {contender}: {found[-1]['seconds']:.1f} s", file=sys.stderr)
+            well &= report(name, rounds, facts, folder)
+    return 0 if well else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,90 @@
+"""Both of our paths, set up and recorded as a worker does it."""
+
+import time
+from contextlib import contextmanager
+
+from peft import load_peft_weights, set_peft_model_state_dict
+
+from tuneoff.engine.paths import Request
+from tuneoff.engine.runs.course import apply_method, start_training
+from tuneoff.engine.runs.run import Run
+from tuneoff.engine.team import ALONE
+from tuneoff.spec import load_study
+from tuneoff.store import StudyFolder
+from tuneoff.study.plan import make_plan
+from tuneoff.tasks import load_task
+from tuneoff.telemetry import Recorder
+from tuneoff.toolkit import best_device, count_parameters, device_name, measure_peak_flops, peak_memory
+
+
+def prepare(work, folder):
+    for backend in ("reference", "fast"):
+        study = load_study(work.study(backend))
+        (candidate,) = make_plan(study, load_task(study.data), StudyFolder(folder)).candidates
+        assert not candidate.error, candidate.error
+        run_folder = StudyFolder(folder).run_named(backend)
+        run_folder.reset(candidate.spec)
+    if work.generate and not (folder / "adapter").exists():
+        with _set_up(run_folder) as run:
+            list(start_training(run, run.spec.lr).steps(run.spec.steps))
+            run.trainee.model.save_pretrained(folder / "adapter")
+    rate = measure_peak_flops(dtype="float32", seconds=2)
+    return {"hardware": device_name(best_device()), "flops_per_second": rate.per_second}
+
+
+@contextmanager
+def _set_up(folder):
+    folder.metrics.unlink(missing_ok=True)
+    with Recorder(folder.metrics) as recorder:
+        run = Run(folder.read_spec(), folder, recorder, ALONE, best_device())
+        run.load()
+        apply_method(run, run.spec.lr)
+        yield run
+
+
+def _flops(run, through_layers, through_head):
+    """Of the matrix products alone, forwards."""
+    model = run.trainee.causal_lm
+    count = count_parameters(model)
+    return 2 * (
+        (count.total - count.embedding) * through_layers + model.lm_head.weight.numel() * through_head
+    )
+
+
+def train(folder, steps):
+    with _set_up(folder) as run:
+        training = start_training(run, run.spec.lr)
+        peak_memory(reset=True)
+        taken = [training.take_step(steps[0])]
+        float(taken[0]["loss"])
+        started = time.perf_counter()
+        for step in steps[1:]:
+            taken.append(training.take_step(step))
+            run.recorder.step(**taken[-1])
+        losses = [float(measures["loss"]) for measures in taken]
+        seconds, peak = time.perf_counter() - started, peak_memory()
+    tokens, computed, trained = (
+        sum(each[key] for each in taken[1:]) for key in ("tokens", "computed_tokens", "trained_tokens")
+    )
+    flops = 2 * _flops(run, computed, trained)  # Frozen weights take one product backwards.
+    return {"seconds": seconds, "tokens": tokens, "peak_memory_bytes": peak, "losses": losses, "flops": flops}
+
+
+def generate(folder, adapter, prompts):
+    with _set_up(folder) as run:
+        set_peft_model_state_dict(run.trainee.model, load_peft_weights(adapter))
+        requests = [Request(prompt, run.spec.generate.max_new_tokens) for prompt in prompts]
+        stop_ids = run.data.stop_token_ids
+        with run.evaluation("test"):
+            started = time.perf_counter()
+            outputs = dict(run.generation_path.generate(requests, lambda new: new[-1] in stop_ids))
+            seconds, peak = time.perf_counter() - started, peak_memory()
+    tokens = sum(map(len, outputs.values()))
+    distinct = {tuple(prompt[:end]) for prompt in prompts for end in range(1, len(prompt) + 1)}
+    return {
+        "seconds": seconds,
+        "tokens": tokens,
+        "peak_memory_bytes": peak,
+        "outputs": [outputs[index] for index in range(len(prompts))],
+        "flops": _flops(run, len(distinct) + tokens - len(prompts), tokens),
+    }

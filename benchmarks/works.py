@@ -1,0 +1,33 @@
+"""The studies that the benchmarks time, on the public data in the folder that TUNEOFF_TEST_DATA names."""
+
+import csv
+import os
+import sys
+from pathlib import Path
+
+MODEL = {"name": "HuggingFaceTB/SmolLM2-135M", "dtype": "float32"}
+
+
+def data_folder(name):
+    folder = Path(os.environ.get("TUNEOFF_TEST_DATA") or "data").resolve() / name
+    if not folder.is_dir():
+        sys.exit(f"{folder} is missing. docs/performance.md says what TUNEOFF_TEST_DATA must hold.")
+    return folder
+
+
+def gsm8k(**limit):
+    folder = data_folder("gsm8k")
+    files = {"train": folder / "train.jsonl", "test": folder / "test.jsonl"}
+    return files | {"prompt": "Question: {question}\nAnswer:", "target": " {answer}", "limit": limit}
+
+
+def intents(name, *, instructed=False, **limit):
+    """With `instructed`, every prompt starts with a list of the labels."""
+    folder = data_folder(name)
+    files = {path.stem: path for path in folder.glob("*.csv")}
+    with files["train"].open(newline="") as file:
+        rows = csv.DictReader(file)
+        label = rows.fieldnames[1]
+        labels = sorted({row[label] for row in rows})
+    instruction = f"Classify the request as one of: {', '.join(labels)}.\nRequest: " if instructed else ""
+    return files | {"prompt": instruction + "{text}\nIntent:", "target": f" {{{label}}}", "limit": limit}
