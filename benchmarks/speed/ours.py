@@ -29,7 +29,7 @@ def prepare(work, folder):
             list(start_training(run, run.spec.lr).steps(run.spec.steps))
             run.trainee.model.save_pretrained(folder / "adapter")
     rate = measure_peak_flops(dtype="float32", seconds=2)
-    return {"hardware": device_name(best_device()), "flops_per_second": rate.per_second}
+    return {"hardware": device_name(best_device()), "flops_per_second": rate.flops_per_second}
 
 
 @contextmanager
