@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tuneoff.cli import output
+from tuneoff.cli.options import Json
 
 
 def export(
@@ -31,7 +32,7 @@ def export(
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Let the base model run its own Python code.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Write the winner's weights for the stock libraries, then reload and check them."""
     from tuneoff.study.export import export as export_weights
