@@ -111,7 +111,8 @@ def _require_lora(name: str, model: Any) -> None:
 
 
 def _can_fuse(weight: torch.Tensor) -> bool:
-    return weight.device.type in ("cpu", "cuda") and weight.is_floating_point() and weight.is_contiguous()
+    plain = type(weight) is torch.nn.Parameter and weight.is_floating_point() and weight.is_contiguous()
+    return plain and weight.device.type in ("cpu", "cuda")  # A sharded weight is not plain.
 
 
 def warmup_steps(settings: TrainSettings, steps: int) -> int:

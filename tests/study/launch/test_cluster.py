@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from tuneoff import TuneoffError, run_study
+from tuneoff.files import read_jsonl
 from tuneoff.study.launch.parcels import pack, unpack
 
 from processes import finish, start, study_file, wait_for
@@ -60,8 +61,9 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
         assert printed["candidates"][0][key] == pytest.approx(local.to_dict()["candidates"][0][key])
     assert printed["baseline"]["score"] == local.to_dict()["baseline"]["score"]
     assert same_weights(*final_runs(printed), *final_runs(local))
-    # The node worked on copies: its log names a model that is not where the study's is.
-    assert settings["model"]["name"] not in final_runs(printed)[0].metrics.read_text()
+    on_the_node = next(read_jsonl(final_runs(printed)[0].metrics))["settings"]
+    assert on_the_node["model"]["name"] != settings["model"]["name"]
+    assert on_the_node["metric"]["name"] != settings["metric"]
 
 
 def test_a_parcel_is_unpacked_whole_and_only_inside_its_folder(tmp_path):
