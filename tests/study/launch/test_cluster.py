@@ -21,11 +21,15 @@ def cluster(monkeypatch):
         monkeypatch.setenv(name, value)
     from ray.cluster_utils import Cluster
 
+    # Even with the dashboard and usage reporting off, this server asks the clouds' metadata addresses
+    # where it is running. Tasks do not need it.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
     small = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
     cluster = Cluster(
         initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small}
     )
     try:
+        assert "dashboard" not in cluster.head_node.all_processes
         for _ in range(2):
             cluster.add_node(num_cpus=1, **small)
         yield cluster
