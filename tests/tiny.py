@@ -63,7 +63,8 @@ def tokenizer():
 def model(architecture="llama", seed=0, **overrides):
     """A random two-layer causal model that fits `tokenizer()`."""
     ids = {"vocab_size": VOCABULARY_SIZE, "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": None}
-    config = AutoConfig.for_model(architecture, **(ids | ARCHITECTURES[architecture] | overrides))
+    sizes = ARCHITECTURES.get(architecture, _DECODER)
+    config = AutoConfig.for_model(architecture, **(ids | sizes | overrides))
     torch.manual_seed(seed)
     return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
 

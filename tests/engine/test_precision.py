@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from tuneoff.engine import PRESETS
+
 import studies
 
 
@@ -53,3 +55,17 @@ def test_compiling_changes_neither_the_weights_nor_their_names(run, method):
     train = {"optimizer": "SGD", "lr": 0.1}
     torch.testing.assert_close(run(method, compile=True, **train)[1], run(method, **train)[1])
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("model", "amp"),
+    [({"dtype": "bfloat16", "adapter_dtype": "base"}, False), ({"dtype": "float16"}, False), ({}, "float16")],
+)
+@pytest.mark.parametrize("method", sorted(PRESETS.keys() - {"qlora", "trainable-tokens"}))
+def test_every_preset_runs_in_16_bits(study, tmp_path, method, model, amp):
+    settings = study(candidates=[method], model=model, train={"lr": PRESETS[method].lr, "amp": amp})
+    _, result = studies.run_here(settings, tmp_path)
+    assert result.status == "done", result.cause
+    assert not any("differ" in reason for reason in result.fallbacks.values()), result.fallbacks

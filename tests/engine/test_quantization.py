@@ -1,8 +1,12 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from engine.paths import trainees
 
+from tuneoff.engine import PRESETS
 from tuneoff.engine.loading import load_model
+from tuneoff.engine.paths import Request
 from tuneoff.engine.quantization import preload_bitsandbytes
 from tuneoff.errors import InputError
 from tuneoff.spec import ModelSettings
@@ -66,3 +70,37 @@ def test_on_int4_the_fast_path_keeps_gradients_and_outputs_and_merges_nothing(ll
 def test_a_method_that_cannot_adapt_int4_weights_says_so_before_training(llama, method):
     with pytest.raises(InputError, match="dtype: auto"):
         trainees.untrained(quantized(llama), method)
+
+
+def assert_starts_as_the_bare_model_and_learns(folder, dtype, method):
+    step = trainees.examples()
+    trainee, optimizer = trainees.untrained(quantized(folder, dtype), method, lr=PRESETS[method].lr)
+    loss, generation = trainees.choices(trainee)
+    before = loss.path.losses(step)
+    if not trainee.quirks.virtual_tokens:
+        bare = quantized(folder, dtype)
+        expected = torch.stack([trainees.loss_alone(bare, example) for example in step])
+        torch.testing.assert_close(before, expected, rtol=2e-3, atol=0)
+    trainee.model.train()
+    for _ in range(10):
+        loss.path.backward(step, lambda loss: loss)
+        optimizer.step()
+        optimizer.zero_grad()
+    trainee.model.eval()
+    assert loss.path.losses(step).sum() < before.sum()
+    with torch.no_grad():
+        assert dict(generation.path.generate([Request(step[0].ids, 2)], lambda _: False))[0]
+
+
+def test_dora_can_read_int8_weights_again_and_again(llama):
+    assert_starts_as_the_bare_model_and_learns(llama, "int8", "dora")
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+@pytest.mark.parametrize("method", sorted(PRESETS.keys() - {"full", "qlora", "trainable-tokens"}))
+def test_every_preset_learns_on_quantized_weights_or_says_that_it_cannot(llama, method, dtype):
+    refused = method == "pissa" or (dtype == "int4" and method in ("loha", "lokr"))
+    with pytest.raises(InputError, match="dtype: auto") if refused else nullcontext():
+        assert_starts_as_the_bare_model_and_learns(llama, dtype, method)

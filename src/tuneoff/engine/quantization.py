@@ -51,4 +51,12 @@ def ready_to_train(model: Any) -> Any:
         # On such CPUs the first evaluation would repack the weights into a layout that cannot train.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
+        if hasattr(module, "init_8bit_state"):
+            module.register_forward_pre_hook(_keep_int8_scales)
     return prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
+
+
+def _keep_int8_scales(layer: Any, _: Any) -> None:
+    """To read int8 weights on a CPU, as for DoRA, PEFT puts in their place a copy without the scales."""
+    if layer.weight.CB is not None and layer.weight.SCB is None:
+        layer.weight.SCB = layer.state.SCB

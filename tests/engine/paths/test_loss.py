@@ -16,7 +16,7 @@ import tiny
 
 ARCHITECTURES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "gpt2", "mistral", "granite", "cohere"]
 VIRTUAL = ["prompt-tuning", "prefix-tuning", "p-tuning", "cartridge"]
-TESTED_APART = ["adalora", "qlora", "adaption-prompt", "trainable-tokens"]
+TESTED_APART = ["adalora", "qlora", "trainable-tokens"]
 PACKABLE = sorted(PRESETS.keys() - {*VIRTUAL, *TESTED_APART})
 both_paths = pytest.mark.parametrize("path", [PackedLoss, PaddedLoss])
 
