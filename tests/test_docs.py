@@ -42,7 +42,7 @@ def commands(*pages):
         for page, text in blocks("sh", "")
         if page in pages or not pages
         for line in text.replace("\\\n", "").splitlines()
-        if line.startswith("tuneoff ")
+        if line.startswith("tuneoff ") and "[OPTIONS]" not in line
     ]
 
 

@@ -1,5 +1,6 @@
 """Real processes, signals and limits."""
 
+import itertools
 import os
 import random
 import resource
@@ -113,41 +114,51 @@ def test_memory_that_runs_out_cuts_the_micro_batches_and_changes_no_result(study
     assert all(weight.allclose(with_room[name], atol=1e-6) for name, weight in saved_weights(run).items())
 
 
-PHASES = {
-    "baseline": ["test"],
-    "search": ["search", "checkpoint", "validate", "search", "checkpoint", "search"],
-    "final": ["train", "checkpoint", "validate", "checkpoint", "save", "test"],
-}
+class Moments:
+    """When to kill: after random numbers of a run's changes of phase, and in a final run's last phases."""
+
+    def __init__(self, out, draw):
+        self.out, self.draw = out, draw
+        self.ahead, self.phases = {}, {}
+        self.endings = itertools.cycle([("save", "test"), ("test",)])
+
+    def come(self):
+        """The run and its phase, if now is the moment."""
+        for run in StudyFolder(self.out).runs():
+            progress = run.read_progress()
+            if not progress or progress.phase in ("load", "check", self.phases.get(run)):
+                continue
+            self.phases[run] = progress.phase
+            if run not in self.ahead:
+                kills, ending = (7, []) if run.read_spec().role == "search" else (3, [next(self.endings)])
+                self.ahead[run] = [self.draw.randint(1, 8) for _ in range(kills)] + ending
+            ahead = self.ahead[run]
+            if ahead and isinstance(ahead[0], int):
+                ahead[0] -= 1
+            if ahead and (ahead[0] == 0 or (isinstance(ahead[0], tuple) and progress.phase in ahead[0])):
+                del ahead[0]
+                return run, progress.phase
+        return None
 
 
 def kill_at_random(arguments, out, kills, draw):
     """Run the study to its end, killing it or its worker on the way. Returns the phases that were hit."""
-    hit, ahead = [], {}
-
-    def moment():
-        for run in StudyFolder(out).runs() if len(hit) < kills else ():
-            if run not in ahead:
-                role = run.read_spec().role
-                chosen = draw.sample(range(len(PHASES[role])), min(len(PHASES[role]), 1 + kills // 6))
-                ahead[run] = [PHASES[role][index] for index in sorted(chosen)]
-            if ahead[run] and (progress := run.read_progress()) and progress.phase == ahead[run][0]:
-                return run
-        return None
-
+    hit, moments = [], Moments(out, draw)
     while True:
         for stale in out.glob("runs/*/progress.json"):
             stale.unlink()
         process, before = start(*arguments, "--retry-failed"), len(hit)
-        while (
-            run := wait_for(lambda process=process: process.poll() is not None or moment(), 0.001)
-        ) is not True:
-            workers = workers_of(process)
-            time.sleep(draw.uniform(0, 0.01))
+        while process.poll() is None:
+            time.sleep(0.001)
+            if len(hit) == kills or not (moment := moments.come()):
+                continue
+            (run, phase), workers = moment, workers_of(process)
+            time.sleep(draw.uniform(0, 0.005))
             for victim in [process] if draw.random() < 0.5 else workers:
                 victim.kill()
-            hit.append(ahead[run].pop(0))
-            for worker in workers:
-                wait_for(lambda worker=worker: is_gone(worker))  # It does not outlive a killed study either.
+            hit.append(phase)
+            for worker in workers:  # They do not outlive a killed study either.
+                wait_for(lambda worker=worker: is_gone(worker))
             wait_for(lambda run=run, process=process: process.poll() is not None or not run.read_progress())
         status, printed, said = finish(process)
         if status == 0:
@@ -170,8 +181,9 @@ def test_a_study_killed_at_random_ends_like_an_unbroken_one(
     hit, printed = kill_at_random(
         with_baseline_done(settings, tmp_path), tmp_path / "out", kills, random.Random(0)
     )
+    print(hit)
     assert len(hit) == kills
-    assert kills < 30 or {"search", "checkpoint", "validate", "save", "test"} <= set(hit)
+    assert kills < 30 or {"search", "train", "checkpoint", "validate", "test"} <= set(hit)
     for run, expected in zip(final_runs(printed), final_runs(unbroken), strict=True):
         assert same_weights(run, expected)
         assert run.read_predictions() == expected.read_predictions()

@@ -45,7 +45,7 @@ class Run:
         self.interrupts = Interrupts()
         self.findings: dict[str, Any] = {"backend": {}, "fallbacks": {}, "retries": []}
         self.predictions: dict[SplitName, list[Prediction]] = {}
-        self._reported_at = -math.inf
+        self._reported_at, self._reported_phase = -math.inf, ""
 
     def load(self) -> None:
         spec = self.spec
@@ -189,6 +189,6 @@ class Run:
 
     def report(self, progress: Progress) -> None:
         overdue = time.monotonic() - self._reported_at > _PROGRESS_INTERVAL_SECONDS
-        if self.team.leads and (overdue or progress.done == progress.total):
-            self._reported_at = time.monotonic()
+        if self.team.leads and (overdue or progress.phase != self._reported_phase):
+            self._reported_at, self._reported_phase = time.monotonic(), progress.phase
             self.folder.write_progress(progress)
