@@ -46,9 +46,8 @@ def disagreement(name, contender, found, ours, folder):
 def report(name, rounds, facts, folder):
     """Print one work's table, and return whether all is well."""
     work, well = WORKS[name], True
-    print(
-        f"\n{name}. {work.title}\n\n| Contender | Seconds | Tokens/s | Peak GiB | Against ours |\n|---|---|---|---|---|"
-    )
+    print(f"\n{name}. {work.title}\n")
+    print("| Contender | Seconds | Tokens/s | Peak GiB | Against ours |\n|---|---|---|---|---|")
     for contender, found in rounds.items():
         verdict, wrong = disagreement(name, contender, found[-1], rounds["ours"][-1], folder)
         well &= not wrong

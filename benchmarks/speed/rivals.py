@@ -157,7 +157,7 @@ def generate(spec, adapter, prompts, stop_ids):
 
 @torch.inference_mode()
 def ties(spec, folder, prompts):
-    """For each contender, the widest gap in logits between its token and ours where two outputs first part."""
+    """For each contender, the widest gap between the logits of its token and ours, where outputs part."""
     model = merged_model(spec, folder / "adapter")
     stored = {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
     outputs = {name: found["outputs"] for name, found in stored.items() if "outputs" in found}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tuneoff.engine.examples import Tokens
 from tuneoff.engine.faults import is_out_of_memory
-from tuneoff.engine.paths import Request
+from tuneoff.engine.paths import LossPath, Request
 from tuneoff.engine.paths.interface import Finished, Scale
 from tuneoff.toolkit import free_memory
 
@@ -25,15 +25,15 @@ class RetryingLoss:
 
     def backward(self, examples: Sequence[Tokens], scale: Scale) -> tuple[Tensor, int]:
         """For a step's only call, since a failed attempt takes all gradients with it."""
-        return self._retrying(lambda: self.path.backward(examples, scale), examples)
+        return self._retrying(lambda path: path.backward(examples, scale), examples)
 
     def losses(self, examples: Sequence[Tokens]) -> Tensor:
-        return self._retrying(lambda: self.path.losses(examples), examples)
+        return self._retrying(lambda path: path.losses(examples), examples)
 
-    def _retrying(self, attempt: Callable[[], T], examples: Sequence[Tokens]) -> T:
+    def _retrying(self, attempt: Callable[[LossPath], T], examples: Sequence[Tokens]) -> T:
         while True:
             try:
-                return attempt()
+                return attempt(self.path)
             except Exception as error:
                 tokens = min(self.path.micro_batch_tokens, sum(map(len, examples)))
                 if not is_out_of_memory(error) or tokens <= min(map(len, examples)):

@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import torch
-import torch.distributed.checkpoint as dcp
 from torch.distributed import tensor as distributed_tensor
+from torch.distributed.checkpoint import filesystem, metadata
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.state_dict_loader import load as load_shards
+from torch.distributed.checkpoint.state_dict_saver import save as save_shards
 from torch.distributed.tensor import DTensor, Shard
 from torch.utils._pytree import tree_map, tree_map_only
 
@@ -33,18 +36,18 @@ def write_state(state: dict[str, Any], folder: Path, team: Team) -> None:
             torch.save(rest, file)
     if shards:
         try:
-            dcp.save(shards, storage_writer=dcp.FileSystemWriter(folder))
-        except dcp.CheckpointException as error:  # It is no Exception, and hides the one that caused it.
+            save_shards(shards, storage_writer=filesystem.FileSystemWriter(folder))
+        except CheckpointException as error:  # It is no Exception, and hides the one that caused it.
             raise next(iter(error.failures.values()))[0] from None
 
 
 def read_state(folder: Path, team: Team, device: torch.device) -> dict[str, Any]:
     """The team need not have the size of the one that wrote it."""
-    rest = torch.load(
-        folder / _STATE,
-        map_location=lambda storage, location: storage if location == "cpu" else storage.to(device=device),
-        weights_only=True,
-    )
+
+    def place(storage: Any, location: str) -> Any:
+        return storage if location == "cpu" else storage.to(device=device)
+
+    rest = torch.load(folder / _STATE, map_location=place, weights_only=True)
     if not (folder / ".metadata").exists():
         return dict(rest)
     shards: dict[str, torch.Tensor] = {}
@@ -62,7 +65,7 @@ def read_state(folder: Path, team: Team, device: torch.device) -> dict[str, Any]
         return shards[value[_SHARDED]]
 
     state = tree_map(make_room, rest, is_leaf=_stands_for_shards)
-    dcp.load(shards, storage_reader=_ShardReader(folder), no_dist=mesh is None)
+    load_shards(shards, storage_reader=_ShardReader(folder), no_dist=mesh is None)
     return dict(state)
 
 
@@ -70,25 +73,18 @@ def _stands_for_shards(value: Any) -> bool:
     return isinstance(value, dict) and _SHARDED in value
 
 
-class _ShardReader(dcp.FileSystemReader):
+class _ShardReader(filesystem.FileSystemReader):
     """torch's own reader would unpickle whatever the index of the shards holds."""
 
-    def read_metadata(self, *_: Any, **__: Any) -> dcp.Metadata:
+    def read_metadata(self, *_: Any, **__: Any) -> metadata.Metadata:
         with (Path(self.path) / ".metadata").open("rb") as file:
             return _read_index(file)
 
 
-def _read_index(file: IO[bytes]) -> dcp.Metadata:
-    known = {
-        (kind.__module__, kind.__name__): kind
-        for kind in (
-            *(value for value in vars(dcp.metadata).values() if isinstance(value, type)),
-            dcp.filesystem._StorageInfo,
-            torch.Size,
-            torch.serialization._get_layout,
-            type(Path()),
-        )
-    }
+def _read_index(file: IO[bytes]) -> metadata.Metadata:
+    kinds: list[Any] = [value for value in vars(metadata).values() if isinstance(value, type)]
+    kinds += [filesystem._StorageInfo, torch.Size, torch.serialization._get_layout, type(Path())]
+    known = {(kind.__module__, kind.__name__): kind for kind in kinds}
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:

@@ -66,7 +66,7 @@ class Training:
         all_finite = torch.ones((), dtype=torch.bool, device=self.trainee.device)
         for indices in islice(order, self.step, until):
             try:
-                measures = self.take_step(indices)
+                measures = self.take_step(indices.tolist())
             except RuntimeError:
                 # Some methods raise at weights that are not finite, before the loss can show it.
                 if self.team.size > 1 or all(weight.isfinite().all() for weight in self.weights.values()):

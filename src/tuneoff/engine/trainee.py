@@ -37,8 +37,8 @@ class Trainee:
         """The coarsest type in which products are computed."""
         quantization = getattr(self.causal_lm.config, "quantization_config", None)
         if getattr(quantization, "load_in_4bit", False):
-            return self.amp_dtype or quantization.bnb_4bit_compute_dtype  # type: ignore[union-attr, no-any-return]
-        return self.amp_dtype or self.causal_lm.dtype  # type: ignore[no-any-return]
+            return self.amp_dtype or quantization.bnb_4bit_compute_dtype  # type: ignore[union-attr]
+        return self.amp_dtype or self.causal_lm.dtype
 
     @property
     def context_length(self) -> int | None:

@@ -180,12 +180,12 @@ class _Costs:
 
     def examination(self, name: SplitName, rows: int, *, rambling: bool = False) -> float:
         """Outputs are taken to be as long as their references."""
-        split, pace, limit = self.data.splits[name], self.pace, self.spec.generate.max_new_tokens
+        split, pace, limit = self.data.splits[name], self.pace, self.spec.generate.max_new_tokens or 1
         if not pace.token_seconds:
             return self._loss(split, rows)
-        lengths = np.minimum(limit if rambling and limit else split.lengths - split.prompt_lengths, limit)
-        # The first token comes with the prompt. Passes cost at least what a lone output's do.
-        further = np.asarray(lengths) - 1
+        lengths = np.clip(split.lengths - split.prompt_lengths, limit if rambling else 1, limit)
+        # The first token comes with the prompt. The last passes, with few rows, cost what a lone row's do.
+        further = lengths - 1
         together = rows * further.mean() * pace.token_seconds
         return float(
             pace.generation_start_seconds

@@ -55,10 +55,11 @@ class Pass:
         prompts: Sequence[Ids],
         shared: int,
         trainee: Trainee,
+        varlen: bool = False,
     ) -> None:
         self._cache = cache
         self._count = count = len(under_way)
-        self._joining = Tails(prompts, shared, trainee) if prompts else None
+        self._joining = Tails(prompts, shared, trainee, varlen) if prompts else None
         ids, positions = np.array(under_way, dtype=np.int64).reshape(-1, 2).T
         self._longest = int(positions.max(initial=0)) + 1
         slots = last_places = np.arange(count)

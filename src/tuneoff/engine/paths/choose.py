@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from tuneoff.engine.examples import Ids
 from tuneoff.engine.faults import describe, is_out_of_memory
@@ -15,6 +15,7 @@ from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.engine.paths.interface import GenerationPath, LossPath
 from tuneoff.engine.paths.merging import mergeable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration, PaddedLoss
+from tuneoff.engine.paths.varlen import has_varlen
 from tuneoff.engine.trainee import Trainee
 from tuneoff.errors import TuneoffError
 from tuneoff.spec import GenerateSettings
@@ -43,14 +44,13 @@ class Chooser:
 
     def for_loss(self, trainee: Trainee) -> Choice[LossPath]:
         budget = self._budget(trainee)
-        fast, reference = PackedLoss(trainee, budget), PaddedLoss(trainee, budget)
+        reference = PaddedLoss(trainee, budget)
         if self.backend == "reference":
             return Choice(reference, "reference")
-        # A small budget would put each probe in a pack of its own, where nothing can leak.
-        together = dataclasses.replace(fast, micro_batch_tokens=sum(map(len, self.probes)))
-        if reason := _objection(trainee, lambda: loss_mismatch(trainee, together, reference, self.probes)):
-            return self._fall_back(reference, reason)
-        return Choice(fast, "fast")
+        fast = [PackedLoss(trainee, budget, varlen) for varlen in _where(has_varlen(trainee))]
+        return self._first_sound(
+            trainee, fast, lambda path: loss_mismatch(trainee, path, reference, self.probes), reference
+        )
 
     def for_generation(
         self, trainee: Trainee, settings: GenerateSettings, stop_ids: tuple[int, ...]
@@ -60,16 +60,23 @@ class Chooser:
             return Choice(reference, "reference")
         if not all(_GREEDY.get(key) == value for key, value in settings.options.items()):
             return Choice(reference, "reference", "generate.options asks for more than greedy decoding")
-        reason = None
-        for merge in (True, False) if mergeable_layers(trainee) else (False,):
-            fast = PackedGeneration(trainee, settings.batch_size, self._budget(trainee), merge)
-            together = dataclasses.replace(fast, micro_batch_tokens=sum(map(len, self.probes)))
-            reason = _objection(trainee, partial(generation_mismatch, trainee, together, self.probes))
-            if reason is None:
-                return Choice(fast, "fast")
-        return self._fall_back(reference, str(reason))
+        fast = [
+            PackedGeneration(trainee, settings.batch_size, self._budget(trainee), merge, varlen)
+            for merge in _where(bool(mergeable_layers(trainee)))
+            for varlen in _where(has_varlen(trainee))
+        ]
+        return self._first_sound(
+            trainee, fast, lambda path: generation_mismatch(trainee, path, self.probes), reference
+        )
 
-    def _fall_back(self, reference: PathT, reason: str) -> Choice[PathT]:
+    def _first_sound(
+        self, trainee: Trainee, fast: Sequence[Any], mismatch: Callable[[Any], str | None], reference: PathT
+    ) -> Choice[PathT]:
+        for path in fast:
+            # A small budget would put each probe in a pack of its own, where nothing can leak.
+            together = dataclasses.replace(path, micro_batch_tokens=sum(map(len, self.probes)))
+            if (reason := _objection(trainee, partial(mismatch, together))) is None:
+                return Choice(path, "fast")
         if self.backend == "fast":
             raise TuneoffError(f"The fast path cannot be used: {reason}. Set backend: auto to fall back.")
         return Choice(reference, "reference", reason)
@@ -79,6 +86,11 @@ class Chooser:
         return self.micro_batch_tokens or (
             _MICRO_BATCH_TOKENS_ON_CPU if on_cpu else _MICRO_BATCH_TOKENS_ELSEWHERE
         )
+
+
+def _where(possible: bool) -> tuple[bool, ...]:
+    """A means of speed is tried first where it is possible, and left out if the check objects."""
+    return (True, False) if possible else (False,)
 
 
 def _objection(trainee: Trainee, mismatch: Callable[[], str | None]) -> str | None:

@@ -36,6 +36,7 @@ class PackedGeneration:
     batch_size: int
     micro_batch_tokens: int
     merge: bool = True
+    varlen: bool = False
     observe: Callable[[int, Tensor], None] | None = None
     """Given each request's index and logits at every token. The start-up check looks on through this."""
 
@@ -58,7 +59,7 @@ class PackedGeneration:
             joining = self._admit(waiting, cache.slots - len(rows), shared)
             under_way = [(row.new[-1], row.last_position) for row in rows]
             prompts = [row.request.prompt for row in joining]
-            logits_BV = self._logits(Pass(cache, under_way, prompts, shared, self.trainee))
+            logits_BV = self._logits(Pass(cache, under_way, prompts, shared, self.trainee, self.varlen))
             rows += joining
             for slot, token in reversed(list(enumerate(logits_BV.max(-1).indices.tolist()))):
                 row = rows[slot]

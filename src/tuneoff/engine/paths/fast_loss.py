@@ -39,6 +39,7 @@ class _Targets:
 class PackedLoss:
     trainee: Trainee
     micro_batch_tokens: int
+    varlen: bool = False
 
     def backward(self, examples: Sequence[Tokens], scale: Scale) -> tuple[Tensor, int]:
         trained = sum(example.trained_count for example in examples)
@@ -92,7 +93,7 @@ class PackedLoss:
             range(len(inputs)), lambda run: sum(len(inputs[i]) - shared for i in run) <= budget
         ):
             sequences = [inputs[index] for index in indices]
-            pack = Pack(sequences, shared_length(sequences), self.trainee)
+            pack = Pack(sequences, shared_length(sequences), self.trainee, self.varlen)
             yield pack, _targets(pack, {index: examples[index] for index in indices})
 
     def _hidden_states(self, pack: Pack, targets: _Targets) -> tuple[Any, Tensor]:

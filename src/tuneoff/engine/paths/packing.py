@@ -11,6 +11,7 @@ from torch import Tensor
 from tuneoff.engine.examples import Ids
 from tuneoff.engine.paths.attention import Layer
 from tuneoff.engine.paths.interface import within_budget
+from tuneoff.engine.paths.varlen import Varlen
 from tuneoff.engine.trainee import Trainee
 
 # A call to the attention kernel costs more than a little masked-out work, so short sequences share one.
@@ -56,13 +57,14 @@ class _Block:
 class Tails:
     """What follows the shared prefix in each sequence, end to end. Each sees the prefix and itself."""
 
-    def __init__(self, sequences: Sequence[Ids], shared: int, trainee: Trainee) -> None:
+    def __init__(self, sequences: Sequence[Ids], shared: int, trainee: Trainee, varlen: bool) -> None:
         self.shared = shared
         self.lengths = [len(sequence) - shared for sequence in sequences]
         self.starts = list(accumulate(self.lengths, initial=0))
         self.ids = np.concatenate([sequence[shared:] for sequence in sequences])
         self.positions = np.concatenate([np.arange(shared, len(sequence)) for sequence in sequences])
         self.owners = np.repeat(np.arange(len(sequences)), self.lengths)
+        self._varlen = Varlen(self.lengths, shared, trainee) if varlen else None
 
         most = _BLOCK_TOKENS_ON_CPU if trainee.device.type == "cpu" else _BLOCK_TOKENS_ELSEWHERE
         groups = list(within_budget(range(len(sequences)), lambda run: self._span(run) <= most))
@@ -87,6 +89,8 @@ class Tails:
         shared_value: Tensor,
     ) -> list[Tensor]:
         """Each block's output, as [1, tokens, heads, width]."""
+        if self._varlen and self._varlen.serves(layer):
+            return [self._varlen.attend(layer, query, key, value, shared_key, shared_value)]
         outputs = []
         # One split and not many slices: the gradient of each slice would be as large as the whole row.
         pieces = (part.split(self._sizes, dim=2) for part in (query, key, value))
@@ -102,10 +106,10 @@ class Tails:
 class Pack:
     """One row: the shared prefix, then every sequence's tail."""
 
-    def __init__(self, sequences: Sequence[Ids], shared: int, trainee: Trainee) -> None:
+    def __init__(self, sequences: Sequence[Ids], shared: int, trainee: Trainee, varlen: bool) -> None:
         self.shared = shared
-        self._tails = Tails(sequences, shared, trainee)
-        self._prefix = Tails([sequences[0][:shared]], 0, trainee) if shared else None
+        self._tails = Tails(sequences, shared, trainee, varlen)
+        self._prefix = Tails([sequences[0][:shared]], 0, trainee, varlen) if shared else None
         self.ids = np.concatenate([sequences[0][:shared], self._tails.ids])
         self.positions = np.concatenate([np.arange(shared), self._tails.positions])
 

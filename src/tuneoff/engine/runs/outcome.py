@@ -24,6 +24,8 @@ from tuneoff.telemetry import Recorder, TrainState, other_gpu_processes
 from tuneoff.telemetry.costs import UNMEASURED, PhaseCost, in_sequence
 from tuneoff.toolkit import describe_environment, device_name
 
+_WITHOUT_RESUMED_COSTS = {"baseline": run_baseline, "search": run_search, "forecast": run_forecast}
+
 
 def execute(folder: RunFolder) -> Result:
     """Carry out the spec in a run's folder, from its last checkpoint if it has one, and commit the result."""
@@ -75,9 +77,7 @@ class _Attempt:
                 if run.spec.role == "final":
                     run_final(run, self._resumed, self._counters)
                 else:
-                    {"baseline": run_baseline, "search": run_search, "forecast": run_forecast}[run.spec.role](
-                        run
-                    )
+                    _WITHOUT_RESUMED_COSTS[run.spec.role](run)
         except (Exception, KeyboardInterrupt) as error:
             with suppress(OSError):
                 traceback.print_exc()
@@ -92,7 +92,7 @@ class _Attempt:
             started_at=self._started_at.isoformat(timespec="seconds"),
             total_seconds=self._total_seconds(),
             processes=run.team.size,
-            resumed_from_step=self._resumed and self._resumed.step,
+            resumed_from_step=self._resumed.step if self._resumed else None,
             hardware=device_name(run.device),
             device_shared=any(others) if others else None,
             provenance=describe_environment() | run.spec.origin,

@@ -1,0 +1,71 @@
+"""The real kernel where there is a GPU. Elsewhere, a stand-in that does what its manual says."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from engine.paths import trainees
+from engine.paths.trainees import assert_same_step, examples, moved, output_alone, step_alone, step_by
+
+from tuneoff.engine.paths import Request, choose, varlen
+from tuneoff.engine.paths.fast_generation import PackedGeneration
+from tuneoff.engine.paths.fast_loss import PackedLoss
+
+ARCHITECTURES = ["llama", "qwen3", "mistral", "gemma3_text", "gpt2"]
+
+
+def by_the_manual(
+    query, key, value, query_starts, key_starts, most_q, most_k, *, scale, window_size, enable_gqa
+):
+    assert query_starts.dtype == key_starts.dtype == torch.int32
+    assert (most_q, most_k) == (query_starts.diff().max(), key_starts.diff().max())
+    left, right = window_size
+    outputs = []
+    pieces = (
+        query.split(query_starts.diff().tolist()),
+        *(x.split(key_starts.diff().tolist()) for x in (key, value)),
+    )
+    for q, k, v in zip(*pieces, strict=True):
+        back = torch.arange(len(k) - len(q), len(k))[:, None] - torch.arange(len(k))
+        mask = ((back <= left) | (left < 0)) & ((-back <= right) | (right < 0))
+        heads_first = (x.transpose(0, 1) for x in (q, k, v))
+        outputs.append(F.scaled_dot_product_attention(*heads_first, mask, scale=scale, enable_gqa=enable_gqa))
+    return torch.cat(outputs, dim=1).transpose(0, 1)
+
+
+@pytest.mark.parametrize("shared", [0, 8])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_kernel_is_given_the_right_keys_and_windows(monkeypatch, architecture, shared):
+    calls = []
+    monkeypatch.setattr(
+        varlen, "varlen_attn", lambda *given, **named: calls.append(1) or by_the_manual(*given, **named)
+    )
+    trainee, step = moved(architecture), examples(shared=shared)
+    assert_same_step(step_by(PackedLoss(trainee, 1024, varlen=True), step), step_alone(trainee, step))
+    requests = [Request(example.ids, 3) for example in step]
+    with torch.no_grad():
+        found = dict(PackedGeneration(trainee, 3, 1024, varlen=True).generate(requests, lambda _: False))
+    assert found == {index: output_alone(trainee.model, request) for index, request in enumerate(requests)}
+    assert calls
+
+
+def test_a_kernel_that_fails_its_check_gives_way_to_masks_and_not_to_the_reference(monkeypatch):
+    monkeypatch.setattr(choose, "has_varlen", lambda _: True)  # On a CPU, the real kernel raises.
+    assert [(each.name, each.path.varlen) for each in trainees.choices(moved("llama"))] == [
+        ("fast", False)
+    ] * 2
+    monkeypatch.setattr(varlen, "varlen_attn", by_the_manual)
+    assert [each.path.varlen for each in trainees.choices(moved("llama"))] == [True] * 2
+
+
+@pytest.mark.skipif(
+    not torch.cuda.is_available() or torch.cuda.get_device_capability() < (8, 0),
+    reason="needs a recent CUDA GPU",
+)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_on_cuda_the_real_kernel_and_a_fused_optimizer_are_used(architecture):
+    trainee, optimizer = trainees.untrained(trainees.lively_model(architecture).to("cuda", torch.bfloat16))
+    assert [each.path.varlen for each in trainees.choices(trainee)] == [True] * 2
+    assert optimizer.defaults["fused"]
+    step = examples(shared=8)
+    with_kernel, with_masks = (PackedLoss(trainee, 1024, varlen=each).losses(step) for each in (True, False))
+    torch.testing.assert_close(with_kernel, with_masks, rtol=0.02, atol=0)
