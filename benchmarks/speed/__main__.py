@@ -8,6 +8,7 @@ missed, or if a contender's losses or outputs differ from ours.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.speed.table import WORKS
+from tuneoff.study.launch.local import CPU_ENVIRONMENT
 
 LOSS_TOLERANCE = 1e-3
 NEAR_TIE = 1e-2
@@ -22,7 +24,8 @@ NEAR_TIE = 1e-2
 
 def call(work, contender, folder):
     command = [sys.executable, "-m", "benchmarks.speed.measure", work, contender, str(folder)]
-    ended = subprocess.run(command, capture_output=True, text=True)
+    as_a_worker = CPU_ENVIRONMENT if contender in ("ours", "reference", "trl-with-our-heap") else {}
+    ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | as_a_worker)
     if ended.returncode:
         sys.exit(f"{contender} failed on {work}:\n{ended.stderr[-3000:]}")
     return json.loads((folder / work / f"{contender}.json").read_text())

@@ -46,7 +46,7 @@ WORKS = {
         gsm8k,
         ON_Q_AND_V,
         MATH,
-        contenders=("reference", "plain", "trl", "trl-padding-free"),
+        contenders=("reference", "plain", "trl", "trl-padding-free", "trl-with-our-heap"),
         rivals=("trl", "trl-padding-free"),
         speed=1.8,
         memory=0.5,

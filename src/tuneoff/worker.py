@@ -42,4 +42,6 @@ def _end_with_stdin() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    status = main(sys.argv[1:])
+    gc.freeze()  # The last collection would walk through every module and tensor, only to exit.
+    sys.exit(status)

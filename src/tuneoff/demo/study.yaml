@@ -13,18 +13,18 @@ data:
 metric: exact
 
 train:
-  steps: 40
+  steps: 30
   batch_size: 8
+  lr: auto         # Every candidate gets the same search.
+  eval_every: 15
 
 generate:
   max_new_tokens: 5
   stop: ["\n"]
 
-# The rates are fixed to keep the demo short. Without them, each candidate's own is searched for.
-candidates:
-  - {method: lora, train: {lr: 2e-3}}
-  - {method: ia3, train: {lr: 1e-2}}
-  - {method: ln-tuning, train: {lr: 1e-2}}
+forgetting: {passages: 6}
+
+candidates: [lora, ia3, ln-tuning]
 
 seeds: 2       # One seed cannot tell a better method from a luckier run.
 margin: 0.03   # A difference in accuracy that does not matter.

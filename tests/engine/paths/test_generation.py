@@ -8,8 +8,10 @@ import torch
 from engine.paths import trainees
 from engine.paths.trainees import assert_unchanged, moved, output_alone, snapshot
 
-from tuneoff.engine.paths import Request, fast_generation
+from tuneoff.engine.paths import Request, decoding, fast_generation
+from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.fast_generation import PackedGeneration
+from tuneoff.engine.paths.prepacking import prepackable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration
 
 import studies
@@ -186,3 +188,49 @@ def test_a_stop_string_cuts_the_output_before_it_even_inside_a_token(study, tmp_
     whole = tested()
     stop = whole[0][-2:]
     assert tested(stop=[stop, "never said"]) == [output.partition(stop)[0] for output in whole] != whole
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma2"])
+def test_prepacked_weights_give_the_same_outputs_and_are_let_go(architecture):
+    trainee, asked = moved(architecture), requests(shared=9)
+    if not prepackable_layers(trainee):
+        pytest.skip("needs an x86 processor")
+    assert trainees.choices(trainee)[1].path.prepack
+    assert outputs(dataclasses.replace(fast(trainee), prepack=True), asked) == alone(trainee, asked)
+    assert not any("forward" in vars(module) for module in trainee.model.modules())
+
+
+def test_without_room_for_copies_nothing_is_merged_or_prepacked(monkeypatch):
+    monkeypatch.setattr(fast_generation, "_free_bytes", lambda _: 100_000)
+    path = trainees.choices(moved("llama"))[1].path
+    assert (path.merge, path.prepack) == (False, False)
+
+
+@pytest.mark.parametrize("right", [0, 2, 7])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma2", "mistral"])
+def test_right_guesses_save_passes_and_wrong_ones_change_nothing(monkeypatch, architecture, right):
+    monkeypatch.setattr(decoding, "_CALL_COST", 10)  # So that even these short rows are attended to apart.
+    trainee, asked = moved(architecture), requests(shared=4, limits=(20, 5, 20, 1, 13, 20))
+    expected = [output_alone(trainee.model, request, lambda new: new[-1] % 29 == 0) for request in asked]
+    truths = {
+        tuple(one.prompt): [*one.prompt, *new, *[1] * 7] for one, new in zip(asked, expected, strict=True)
+    }
+
+    class Informed(Drafter):
+        def __init__(self, prompt):
+            super().__init__(prompt)
+            self.truth = truths[tuple(prompt)]
+
+        def guesses(self):
+            coming = self.truth[len(self._tokens) :][: 7 if len(self.truth) % 2 else 3]
+            return coming[:right] + [token ^ 1 for token in coming[right:]]
+
+    passes = []
+    path = dataclasses.replace(fast(trainee), drafter=Informed, observe=lambda *_: passes.append(1))
+    assert outputs(path, asked, lambda new: new[-1] % 29 == 0) == expected
+    assert (len(passes) < sum(map(len, expected))) == bool(right)
+
+
+def test_a_text_that_repeats_itself_is_guessed_to_go_on_and_a_new_one_is_not():
+    assert Drafter([9, *[1, 2, 3, 4] * 4, 1]).guesses() == [2, 3, 4, 1, 2, 3, 4]
+    assert Drafter([9, *[1, 2, 3, 4] * 4, 5]).guesses() == Drafter(range(30)).guesses() == []

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from tuneoff.engine.examples import Ids
 from tuneoff.engine.paths.attention import Layer
+from tuneoff.engine.paths.decoding import Decoding
 from tuneoff.engine.paths.packing import Tails
 from tuneoff.engine.trainee import Trainee
 
@@ -42,57 +43,51 @@ class Cache:
 
 
 class Pass:
-    """One forward pass: a token for each row under way, then the prompts of the rows that join.
+    """One forward pass: a token or a few for each row under way, then the prompts of the rows that join.
 
-    Rows under way fill the first slots, and those that join take the next. Every slot already holds
-    the keys and values of the first `shared` tokens.
+    Rows under way fill the first slots, and are given as their first position and their tokens. Those
+    that join take the next slots. Every slot already holds the keys and values of the first `shared` tokens.
     """
 
     def __init__(
         self,
         cache: Cache,
-        under_way: Sequence[tuple[int, int]],
+        under_way: Sequence[tuple[int, Sequence[int]]],
         prompts: Sequence[Ids],
         shared: int,
         trainee: Trainee,
         varlen: bool = False,
     ) -> None:
         self._cache = cache
-        self._count = count = len(under_way)
         self._joining = Tails(prompts, shared, trainee, varlen) if prompts else None
-        ids, positions = np.array(under_way, dtype=np.int64).reshape(-1, 2).T
-        self._longest = int(positions.max(initial=0)) + 1
-        slots = last_places = np.arange(count)
+        fed = [
+            (token, position, slot)
+            for slot, (start, tokens) in enumerate(under_way)
+            for position, token in enumerate(tokens, start)
+        ]
+        ids, positions, slots = np.array(fed, dtype=np.int64).reshape(-1, 3).T
+        starts, counts = [start for start, _ in under_way], [len(tokens) for _, tokens in under_way]
+        self._decoding = Decoding(starts, counts, trainee) if under_way else None
+        self._rows, self._fed = len(under_way), len(fed)
+        read_places = np.arange(self._fed)
         if joining := self._joining:
-            ids, positions = (
-                np.concatenate([ids, joining.ids]),
-                np.concatenate([positions, joining.positions]),
-            )
-            slots = np.concatenate([slots, count + joining.owners])
-            last_places = np.concatenate([last_places, count + np.array(joining.starts[1:]) - 1])
-        self.ids, self.positions, self._slots, self.last_places = map(
-            trainee.tensor, (ids, positions, slots, last_places)
+            ids = np.concatenate([ids, joining.ids])
+            positions = np.concatenate([positions, joining.positions])
+            slots = np.concatenate([slots, self._rows + joining.owners])
+            read_places = np.concatenate([read_places, self._fed + np.array(joining.starts[1:]) - 1])
+        self.ids, self.positions, self._slots, self.read_places = map(
+            trainee.tensor, (ids, positions, slots, read_places)
         )
-        self._masks: dict[int | None, Tensor] = {}
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         keys, values = self._cache.of(layer, key, value)
         keys[self._slots, :, self.positions] = key[0].transpose(0, 1)
         values[self._slots, :, self.positions] = value[0].transpose(0, 1)
-        outputs = [self._attend_to_cache(layer, query, keys, values)] if self._count else []
+        outputs = (
+            [self._decoding.attend(layer, query[:, :, : self._fed], keys, values)] if self._decoding else []
+        )
         if joining := self._joining:
-            own = [part[:, :, self._count :] for part in (query, key, value)]
+            own = [part[:, :, self._fed :] for part in (query, key, value)]
             shared = [part[:1, :, : joining.shared] for part in (keys, values)]
             outputs += joining.attend(layer, *own, *shared)
         return torch.cat(outputs, dim=1)
-
-    def _attend_to_cache(self, layer: Layer, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        count, heads = self._count, query.shape[1]
-        if layer.window not in self._masks:
-            seen = torch.arange(self._longest, device=query.device)
-            self._masks[layer.window] = layer.visible(self.positions[:count], seen)[:, None, None]
-        # The heads that share a key are laid out as its queries, so each key is read once.
-        queries = query[0, :, :count].transpose(0, 1).reshape(count, keys.shape[1], -1, query.shape[3])
-        filled = (slice(count), slice(None), slice(self._longest))
-        output = layer.attend(queries, keys[filled], values[filled], self._masks[layer.window])
-        return output.reshape(1, count, heads, -1)

@@ -1,22 +1,24 @@
 """The start-up check: does the fast path compute what the reference does, on this very model and method?"""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tuneoff.engine.examples import Ids, Tokens
+from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.fast_generation import PackedGeneration
 from tuneoff.engine.paths.interface import LossPath, Request
 from tuneoff.engine.trainee import Trainee
 
 _SHARED_TOKENS = 3
 _PROBE_LENGTHS = (7, 14, 10)
-_NEW_TOKENS = (3, 2, 2)
+_LIMITS = (5, 2, 5)
+_NEW_TOKENS = 3
 _NUDGE_SHARE = 0.05
 _NUDGE_FROM_ZERO = 0.01
 # Relative errors. On SmolLM2 and distilgpt2, bfloat16 rounding reached 0.11 and a leak was 0.23 or more.
@@ -87,21 +89,32 @@ def _loss_and_gradients(
 @torch.no_grad()
 def generation_mismatch(trainee: Trainee, fast: PackedGeneration, probes: Sequence[Ids]) -> str | None:
     """Compare logits with a plain forward pass. Tokens alone could not tell a near-tie from a fault."""
-    seen: dict[int, list[Tensor]] = defaultdict(list)
+    fed = [probe.tolist() for probe in probes]
+    seen: list[list[Tensor]] = [[] for _ in probes]
+
+    def observe(index: int, position: int, inputs: list[int], logits: Tensor) -> None:
+        fed[index][position:] = inputs
+        seen[index][position + 1 - len(probes[index]) :] = logits
+
     # With fewer slots than probes, one must take over another's.
-    watched = dataclasses.replace(
-        fast, batch_size=2, observe=lambda index, logits: seen[index].append(logits)
-    )
-    requests = [Request(probe, _NEW_TOKENS[index % len(_NEW_TOKENS)]) for index, probe in enumerate(probes)]
-    for index, new in list(watched.generate(requests, lambda _: False)):
-        ids = trainee.tensor(np.concatenate([probes[index], new[:-1]])[None])
+    watched = dataclasses.replace(fast, batch_size=2, drafter=_AlwaysGuessing, observe=observe)
+    requests = [Request(probe, limit) for probe, limit in zip(probes, cycle(_LIMITS))]
+    list(watched.generate(requests, lambda new: len(new) == _NEW_TOKENS))
+    for ids, logits in zip(fed, seen, strict=True):
         with trainee.autocast():
-            expected = trainee.model(input_ids=ids, use_cache=False).logits[0, -len(new) :]
+            expected = trainee.model(input_ids=trainee.tensor([ids]), use_cache=False).logits[
+                0, -len(logits) :
+            ]
         if difference := _differs(
-            "logits", _centred(torch.stack(seen[index])), _centred(expected), _tolerance(trainee)
+            "logits", _centred(torch.stack(logits)), _centred(expected), _tolerance(trainee)
         ):
             return difference
     return None
+
+
+class _AlwaysGuessing(Drafter):
+    def guesses(self) -> list[int]:
+        return self._tokens[:2]
 
 
 def _centred(logits: Tensor) -> Tensor:

@@ -10,10 +10,11 @@ from tuneoff.engine.examples import Ids
 from tuneoff.engine.faults import describe, is_out_of_memory
 from tuneoff.engine.paths.attention import why_not_packed
 from tuneoff.engine.paths.check import generation_mismatch, loss_mismatch, nudged
-from tuneoff.engine.paths.fast_generation import PackedGeneration
+from tuneoff.engine.paths.fast_generation import PackedGeneration, has_room_to_copy
 from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.engine.paths.interface import GenerationPath, LossPath
 from tuneoff.engine.paths.merging import mergeable_layers
+from tuneoff.engine.paths.prepacking import prepackable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration, PaddedLoss
 from tuneoff.engine.paths.varlen import has_varlen
 from tuneoff.engine.trainee import Trainee
@@ -23,7 +24,7 @@ from tuneoff.store import PathName
 
 PathT = TypeVar("PathT")
 
-_MICRO_BATCH_TOKENS_ON_CPU = 1024
+_MICRO_BATCH_TOKENS_ON_CPU = 768
 _MICRO_BATCH_TOKENS_ELSEWHERE = 8192
 _GREEDY = {"do_sample": False, "num_beams": 1, "use_cache": True}
 
@@ -60,10 +61,12 @@ class Chooser:
             return Choice(reference, "reference")
         if not all(_GREEDY.get(key) == value for key, value in settings.options.items()):
             return Choice(reference, "reference", "generate.options asks for more than greedy decoding")
+        bases = [layer.get_base_layer() for layer in mergeable_layers(trainee)]
         fast = [
-            PackedGeneration(trainee, settings.batch_size, self._budget(trainee), merge, varlen)
-            for merge in _where(bool(mergeable_layers(trainee)))
+            PackedGeneration(trainee, settings.batch_size, self._budget(trainee), merge, varlen, prepack)
             for varlen in _where(has_varlen(trainee))
+            for prepack in _where(has_room_to_copy(prepackable_layers(trainee), trainee.device))
+            for merge in _where(has_room_to_copy(bases, trainee.device))
         ]
         return self._first_sound(
             trainee, fast, lambda path: generation_mismatch(trainee, path, self.probes), reference

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import psutil
@@ -11,23 +13,42 @@ from torch import Tensor
 
 from tuneoff.engine.paths.attention import packed_attention
 from tuneoff.engine.paths.cache import Cache, Pass
+from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.interface import Finished, Request
 from tuneoff.engine.paths.merging import mergeable_layers, merged
 from tuneoff.engine.paths.packing import shared_length
+from tuneoff.engine.paths.prepacking import prepackable_layers, prepacked
 from tuneoff.engine.trainee import Trainee
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.5
+_COPY_SHARE_OF_FREE_MEMORY = 0.3
 
 
 @dataclass
 class _Row:
     index: int
     request: Request
+    drafter: Drafter
     new: list[int] = field(default_factory=list)
 
     @property
     def last_position(self) -> int:
         return len(self.request.prompt) + len(self.new) - 1
+
+    def next_inputs(self) -> list[int]:
+        """Its last token, and guesses at those that follow."""
+        return [self.new[-1], *self.drafter.guesses()][: self.request.limit - len(self.new)]
+
+    def take(self, inputs: list[int], choices: list[int], finished: Finished) -> bool:
+        """Take the model's choices for as long as it was fed its own. Returns whether the row has ended."""
+        for choice, guess in zip_longest(choices, inputs[1:]):
+            self.new.append(choice)
+            self.drafter.add(choice)
+            if len(self.new) == self.request.limit or finished(self.new):
+                return True
+            if choice != guess:
+                break
+        return False
 
 
 @dataclass(frozen=True)
@@ -37,49 +58,58 @@ class PackedGeneration:
     micro_batch_tokens: int
     merge: bool = True
     varlen: bool = False
-    observe: Callable[[int, Tensor], None] | None = None
-    """Given each request's index and logits at every token. The start-up check looks on through this."""
+    prepack: bool = False
+    drafter: Callable[[list[int]], Drafter] = Drafter
+    observe: Callable[[int, int, list[int], Tensor], None] | None = None
+    """For the check: given a request's index, a position, the tokens fed from there, and their logits."""
 
     def generate(self, requests: Sequence[Request], finished: Finished) -> Iterator[tuple[int, list[int]]]:
         if not requests:
             return
-        layers = mergeable_layers(self.trainee) if self.merge else []
-        with merged(layers), packed_attention(self.trainee.causal_lm), self.trainee.autocast():
+        trainee = self.trainee
+        with (
+            merged(mergeable_layers(trainee) if self.merge else []),
+            prepacked(prepackable_layers(trainee) if self.prepack else []),
+            packed_attention(trainee.causal_lm),
+            trainee.autocast(),
+        ):
             yield from self._generate(requests, finished)
 
     def _generate(self, requests: Sequence[Request], finished: Finished) -> Iterator[tuple[int, list[int]]]:
         shared = shared_length([request.prompt for request in requests])
         cache = self._cache(requests, shared)
         # Long prompts tend to get long answers, and those should not be the last to start.
-        waiting = deque(
-            sorted(map(_Row, range(len(requests)), requests), key=lambda row: -len(row.request.prompt))
-        )
+        waiting = deque(sorted(enumerate(requests), key=lambda pair: -len(pair[1].prompt)))
         rows: list[_Row] = []
         while rows or waiting:
             joining = self._admit(waiting, cache.slots - len(rows), shared)
-            under_way = [(row.new[-1], row.last_position) for row in rows]
+            fed = [(row.last_position, row.next_inputs()) for row in rows]
             prompts = [row.request.prompt for row in joining]
-            logits_BV = self._logits(Pass(cache, under_way, prompts, shared, self.trainee, self.varlen))
+            logits_NV = self._logits(Pass(cache, fed, prompts, shared, self.trainee, self.varlen))
             rows += joining
-            for slot, token in reversed(list(enumerate(logits_BV.max(-1).indices.tolist()))):
-                row = rows[slot]
-                row.new.append(token)
+            fed += [(len(prompt) - 1, [int(prompt[-1])]) for prompt in prompts]
+            choices = logits_NV.max(-1).indices.tolist()
+            for slot in reversed(range(len(rows))):
+                row, (position, inputs) = rows[slot], fed[slot]
+                own = slice(len(choices) - len(inputs), len(choices))
                 if self.observe:
-                    self.observe(row.index, logits_BV[slot])
-                if len(row.new) == row.request.limit or finished(row.new):
+                    self.observe(row.index, position, inputs, logits_NV[own])
+                if row.take(inputs, choices[own], finished):
                     yield row.index, row.new
                     # The last row moves into the gap, so that attention reads one unbroken range of slots.
                     last = rows.pop()
                     if last is not row:
                         cache.copy(len(rows), slot, slice(shared, last.last_position))
                         rows[slot] = last
+                del choices[own]
 
-    def _admit(self, waiting: deque[_Row], free_slots: int, shared: int) -> list[_Row]:
+    def _admit(self, waiting: deque[tuple[int, Request]], free_slots: int, shared: int) -> list[_Row]:
         joining: list[_Row] = []
         tokens = 0
         while waiting and len(joining) < free_slots and tokens < self.micro_batch_tokens:
-            joining.append(waiting.popleft())
-            tokens += len(joining[-1].request.prompt) - shared
+            index, request = waiting.popleft()
+            joining.append(_Row(index, request, self.drafter(request.prompt.tolist())))
+            tokens += len(request.prompt) - shared
         return joining
 
     def _cache(self, requests: Sequence[Request], shared: int) -> Cache:
@@ -99,11 +129,16 @@ class PackedGeneration:
         output = self.trainee.model(
             input_ids=forward.ids[None],
             position_ids=forward.positions[None],
-            logits_to_keep=forward.last_places,
+            logits_to_keep=forward.read_places,
             use_cache=False,
             layout=forward,
         )
         return output.logits[0]  # type: ignore[no-any-return]
+
+
+def has_room_to_copy(layers: Sequence[Any], device: torch.device) -> bool:
+    """Merging and prepacking each work on a copy of the weights. Without layers, there is no call for one."""
+    return 0 < sum(layer.weight.nbytes for layer in layers) < _free_bytes(device) * _COPY_SHARE_OF_FREE_MEMORY
 
 
 def _free_bytes(device: torch.device) -> int:

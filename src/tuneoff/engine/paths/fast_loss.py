@@ -1,13 +1,14 @@
 """The fast path for losses: packed rows, and logits only where there is a target, a chunk at a time."""
 
 import dataclasses
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tuneoff.engine.examples import Ids, Tokens
@@ -17,8 +18,9 @@ from tuneoff.engine.paths.packing import Pack, shared_length
 from tuneoff.engine.standin import returning
 from tuneoff.engine.trainee import Trainee
 
-_CHUNK_LOGITS_ON_CPU = 1 << 23
+_CHUNK_LOGITS_ON_CPU = 1 << 24
 _CHUNK_LOGITS_ELSEWHERE = 1 << 27
+_FEWEST_CHUNK_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,8 @@ class PackedLoss:
         # The last target predicts nothing, so neither it nor what follows goes through the model.
         inputs = [example.ids[: np.flatnonzero(example.trained)[-1]] for example in examples]
         shared = shared_length(inputs)
-        budget = self.micro_batch_tokens - shared
-        for indices in within_budget(
-            range(len(inputs)), lambda run: sum(len(inputs[i]) - shared for i in run) <= budget
-        ):
+        tails = [len(sequence) - shared for sequence in inputs]
+        for indices in _even_runs(tails, max(self.micro_batch_tokens - shared, 1)):
             sequences = [inputs[index] for index in indices]
             pack = Pack(sequences, shared_length(sequences), self.trainee, self.varlen)
             yield pack, _targets(pack, {index: examples[index] for index in indices})
@@ -126,14 +126,46 @@ class PackedLoss:
         states = dataclasses.replace(output, last_hidden_state=hidden_ND[None])
         with returning(causal_lm.get_decoder(), states), self.trainee.autocast():
             logits_NV = causal_lm(input_ids=tokens_N[None], use_cache=False).logits.squeeze(0)
-        return F.cross_entropy(logits_NV.float(), tokens_N, reduction="none")
+        return _CrossEntropy.apply(logits_NV.float(), tokens_N)  # type: ignore[no-any-return]
 
     def _chunks(self, targets: _Targets) -> list[slice]:
         most = _CHUNK_LOGITS_ON_CPU if self.trainee.device.type == "cpu" else _CHUNK_LOGITS_ELSEWHERE
+        # Logits shrink with the micro-batch, so that one setting governs the memory of both.
+        rows = min(
+            most // self.trainee.config.vocab_size, max(self.micro_batch_tokens // 3, _FEWEST_CHUNK_ROWS)
+        )
         count = len(targets.places)
-        chunks = -(-count * self.trainee.config.vocab_size // most)
+        chunks = -(-count // max(rows, 1))
         size = -(-count // chunks)
         return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _even_runs(sizes: list[int], budget: int) -> list[list[int]]:
+    """As few runs as the budget allows, of about equal size, since a small one is slow for its tokens."""
+
+    def runs(most: int) -> list[list[int]]:
+        return list(within_budget(range(len(sizes)), lambda run: ends[run[-1] + 1] - ends[run[0]] <= most))
+
+    ends = list(accumulate(sizes, initial=0))
+    budget = min(budget, ends[-1])
+    fewest = len(runs(budget))
+    return runs(bisect_left(range(budget), True, key=lambda most: len(runs(most)) <= fewest))
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Each row's loss. torch's own fills two more tables of the logits' size on the way back."""
+
+    @staticmethod
+    def forward(context: Any, logits_NV: Tensor, tokens_N: Tensor) -> Tensor:
+        logs_NV = logits_NV.log_softmax(-1)
+        context.save_for_backward(logs_NV, tokens_N)
+        return -logs_NV.gather(1, tokens_N[:, None])[:, 0]
+
+    @staticmethod
+    def backward(context: Any, gradient_N: Tensor) -> tuple[Tensor, None]:
+        logs_NV, tokens_N = context.saved_tensors
+        weights_N1 = gradient_N[:, None]
+        return logs_NV.exp_().mul_(weights_N1).scatter_add_(1, tokens_N[:, None], -weights_N1), None
 
 
 def _targets(pack: Pack, examples: dict[int, Tokens]) -> _Targets:

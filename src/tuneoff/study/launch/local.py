@@ -11,6 +11,12 @@ from tuneoff.study.launch.process import WorkerProcess
 
 # The variables that hide GPUs from a process. Of two that are set, the later one counts.
 _MASKS = {"cuda": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "xpu": ("ZE_AFFINITY_MASK",)}
+# On a CPU, tensors live in the C heap. By default glibc hands a step's memory back, to fault it in again
+# for the next, and its caches of small blocks keep freed tensors from joining up.
+_HEAP = ("mmap_max=0", f"trim_threshold={1 << 40}", "tcache_count=0", "mxfast=0")
+CPU_ENVIRONMENT = {
+    "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{each}" for each in _HEAP))
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class LocalLauncher:
         free = [gpu for gpu in machine.gpus if not any(gpu in gpus for gpus in self._under_way.values())]
         if len(free) < processes if machine.gpus else self._under_way:
             return None
-        environment = {machine.mask: ",".join(free[:processes])} if machine.gpus else {}
+        environment = {machine.mask: ",".join(free[:processes])} if machine.gpus else dict(CPU_ENVIRONMENT)
         if (sharers := len(machine.gpus) or processes) > 1:
             environment["OMP_NUM_THREADS"] = str(max(machine.threads // sharers, 1))
         job = WorkerProcess(spec, folder, self._hang_seconds, environment)

@@ -1,0 +1,39 @@
+"""Guess a row's next tokens from its own text. The model checks every guess, so outputs do not change."""
+
+from collections.abc import Iterable
+
+_MATCH = 3
+_LEAST_STREAK = 3
+_MOST_GUESSES = 7
+
+
+class Drafter:
+    """Answers quote their question, and those that run longest mostly repeat themselves.
+
+    It follows the text from where its last few tokens occurred before, and guesses as far ahead as
+    that has been right.
+    """
+
+    def __init__(self, prompt: Iterable[int]) -> None:
+        self._tokens: list[int] = []
+        self._followers: dict[tuple[int, ...], int] = {}
+        self._source: int | None = None
+        self._streak = 0
+        for token in prompt:
+            self.add(token)
+
+    def add(self, token: int) -> None:
+        tokens = self._tokens
+        tokens.append(token)
+        end = tuple(tokens[-_MATCH:])
+        if self._source is not None and tokens[self._source] == token:
+            self._source, self._streak = self._source + 1, self._streak + 1
+        else:
+            self._source, self._streak = self._followers.get(end), 0
+        self._followers[end] = len(tokens)
+
+    def guesses(self) -> list[int]:
+        if self._source is None or self._streak < _LEAST_STREAK:
+            return []
+        ahead = self._tokens[self._source : self._source + _MOST_GUESSES]
+        return [ahead[step % len(ahead)] for step in range(min(self._streak, _MOST_GUESSES))]
