@@ -49,6 +49,8 @@ def test_the_real_command_goes_from_a_file_to_one_json_document(study, tmp_path)
         ("train.stpes=3", "'steps'"),
         ("candidates=[lroa]", "'lora'"),
         ("candidates=[{method: lora, options: {lora_alhpa: 4}}]", "'lora_alpha'"),
+        ("candidates=[{method: pissa, model: {dtype: int8}}]", "dtype: auto"),
+        ("candidates=[{method: lora, options: {r: many}}]", "options"),
         ("train.batch_size=0", "batch_size"),
         ("train.optimizer=adamww", "'AdamW'"),
         ("metric=exatc", "'exact'"),

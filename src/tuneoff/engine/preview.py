@@ -10,6 +10,7 @@ import torch
 from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel
 
 from tuneoff.engine.loading import load_tokenizer
+from tuneoff.engine.methods.quirks import needs_plain_weights
 from tuneoff.engine.methods.sizes import misfits
 from tuneoff.engine.optimizers import optimizer_name
 from tuneoff.engine.quantization import QUANTIZED, preload_bitsandbytes
@@ -98,6 +99,9 @@ def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | Non
     if problems := misfits(spec.method, skeleton):
         raise InputError(" ".join(problems))
     _vet_prefix(spec)
+    method, dtype = spec.method, spec.model.dtype
+    if dtype in QUANTIZED and needs_plain_weights(method.peft_type, method.options, dtype):
+        raise InputError(f"this method cannot adapt {dtype} weights. Give it `model: {{dtype: auto}}`.")
     try:
         with (
             torch.random.fork_rng([]),  # Vetting runs in the caller's process, and seeds it.

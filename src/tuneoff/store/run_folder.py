@@ -42,6 +42,7 @@ class RunFolder:
         """Make the run pending, ready for a worker. Its checkpoints stay."""
         write_record(self.path / "spec.json", spec)
         remove(self.path / "result.json")
+        remove(self.path / "progress.json")
 
     def claimed(self) -> AbstractContextManager[object]:
         """Wait until no other worker is in this folder, and keep them out."""

@@ -31,6 +31,10 @@ class StudyFolder:
     def around(cls, run: RunFolder) -> "StudyFolder":
         return cls(run.path.absolute().parent.parent)
 
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
     def exists(self) -> bool:
         return (self.path / "study.json").is_file()
 

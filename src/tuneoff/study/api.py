@@ -66,7 +66,7 @@ def run_study(
         if not dispatcher.ledger.attempted:
             display.say("Nothing new to run: every run of this study is stored.")
         comparison = compare_runs(folder.path)
-        display.say(f"The report is in {save_report(comparison, Path(out) / 'report.html')}")
+        display.say(f"The report is in {save_report(comparison, StudyFolder(Path(out)).report)}")
     return comparison
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
 from tuneoff.files import StrPath
+from tuneoff.report import save_report
 from tuneoff.spec import MetricRef, anchored_metric
 from tuneoff.store import DamagedError, Rescored, RunFolder, StudyFolder
 from tuneoff.tasks import Metric, get_metric
@@ -27,7 +28,9 @@ def rescore(out: StrPath, metric: str) -> Comparison:
             if scores:
                 run.add_rescored(scores)
         folder.write_manifest(manifest.model_copy(update={"metric": metric_ref(scorer)}))
-    return compare_runs(folder.path)
+        comparison = compare_runs(folder.path)
+        save_report(comparison, folder.report)
+    return comparison
 
 
 def metric_ref(metric: Metric) -> MetricRef:

@@ -145,7 +145,7 @@ def kill_at_random(arguments, out, kills, draw):
     """Run the study to its end, killing it or its worker on the way. Returns the phases that were hit."""
     hit, moments = [], Moments(out, draw)
     while True:
-        for stale in out.glob("runs/*/progress.json"):
+        for stale in out.glob("runs/*/progress.json"):  # A killed study leaves its worker's last word.
             stale.unlink()
         process, before = start(*arguments, "--retry-failed"), len(hit)
         while process.poll() is None:

@@ -135,6 +135,12 @@ def refused_option(peft_type: str, options: dict[str, Any]) -> str | None:
     return None
 
 
+def needs_plain_weights(peft_type: str | None, options: dict[str, Any], dtype: str) -> bool:
+    """Whether this method is known not to adapt weights of this quantized type."""
+    from_singular_vectors = str(options.get("init_lora_weights")).startswith("pissa")
+    return from_singular_vectors or (dtype == "int4" and peft_type in ("LOHA", "LOKR"))
+
+
 # Options that count steps, beside the option that says how long a run they were written for.
 _SCHEDULES = {"ADALORA": ("total_step", ("tinit", "tfinal", "deltaT"))}
 
