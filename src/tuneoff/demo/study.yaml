@@ -9,11 +9,12 @@ data:
   # {column} stands for a row's value. The model is given the prompt and learns the target.
   prompt: "{text}\nQueue:"
   target: " {label}"
+  limit: {validation: 30, test: 120}   # Fixed random samples, to keep the demo short.
 
 metric: exact
 
 train:
-  steps: 30
+  steps: 25
   batch_size: 8
   lr: auto         # Every candidate gets the same search.
   eval_every: 15
@@ -22,9 +23,9 @@ generate:
   max_new_tokens: 5
   stop: ["\n"]
 
-forgetting: {passages: 6}
+forgetting: {passages: 3}
 
 candidates: [lora, ia3, ln-tuning]
 
-seeds: 2       # One seed cannot tell a better method from a luckier run.
+seeds: 3       # One seed cannot tell a better method from a luckier run.
 margin: 0.03   # A difference in accuracy that does not matter.
