@@ -54,6 +54,20 @@ def test_a_budget_cuts_every_candidate_alike_says_so_and_resumes(settings, tmp_p
     assert len(workers_here) == started
 
 
+def test_a_study_resumes_to_the_same_plan_on_more_devices(settings, tmp_path, workers_here, monkeypatch):
+    first = run_study(settings, tmp_path, budget="1m")
+    monkeypatch.setattr("tuneoff.study.launch.LocalLauncher.capacity", lambda *_: 8)
+    assert run_study(settings, tmp_path, budget="1m") == first
+
+
+def test_a_candidate_that_could_not_be_timed_is_not_taken_to_be_free(settings, tmp_path, workers_here):
+    folder = StudyFolder(tmp_path).runs()[0]
+    folder.write_result(Result(status="failed", cause="It broke."))
+    with pytest.raises(InputError, match=r"adalora failed before it could be timed\. It broke"):
+        run_study(settings, tmp_path, budget="1h")
+    assert folder.read_result().status == "pending"
+
+
 def test_the_search_is_given_up_last(settings, tmp_path, workers_here):
     comparison = run_study(settings, tmp_path, budget="1m")
     assert [(row.lr, row.search) for row in comparison.candidates] == [(1e-3, None), (5e-3, None)]

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +49,8 @@ def complain(message: str) -> None:
 def mention(message: str, label: str = "") -> None:
     from tuneoff.report import printable
 
-    Console(stderr=True).print(Text.assemble((label, "bold red"), printable(message)), soft_wrap=True)
+    with suppress(OSError, SystemExit):  # Nobody is listening any more, and the exit status must stay ours.
+        Console(stderr=True).print(Text.assemble((label, "bold red"), printable(message)), soft_wrap=True)
 
 
 def print_json(document: Any) -> None:

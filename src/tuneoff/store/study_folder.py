@@ -23,6 +23,10 @@ class _BareLoss(Record):
     loss: float
 
 
+class _Capacity(Record):
+    runs_at_once: int
+
+
 @dataclass(frozen=True)
 class StudyFolder:
     path: Path
@@ -111,3 +115,12 @@ class StudyFolder:
 
     def write_bare_loss(self, key: str, loss: float) -> None:
         write_record(self.data(f"bare-loss-{key}.json"), _BareLoss(loss=loss))
+
+    def first_capacity(self, key: str, runs_at_once: int) -> int:
+        """How many runs could go on at once when this was first asked."""
+        path = self.data(f"capacity-{key}.json")
+        try:
+            return read_record(path, _Capacity).runs_at_once
+        except DamagedError:
+            write_record(path, _Capacity(runs_at_once=runs_at_once))
+            return runs_at_once

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
-from tuneoff.files import StrPath
+from tuneoff.files import StrPath, digest
 from tuneoff.interop import fit_columns, read_experiments
 from tuneoff.report import format_duration, save_report
 from tuneoff.spec import Study, StudyLike, load_study
@@ -163,8 +163,9 @@ def _runs_at_once(plan: "Plan", launcher: Launcher) -> int:
 
 def _forecaster(plan: "Plan", dispatcher: Dispatcher) -> tuple[Forecaster, float]:
     """Also the seconds that the measuring took. It is stored, so a study that resumes is cut the same way."""
-    at_once = _runs_at_once(plan, dispatcher.launcher)
     specs = {candidate.name: candidate.forecast() for candidate in plan.candidates}
+    key = digest([spec.id for spec in specs.values()])[:16]
+    at_once = dispatcher.ledger.folder.first_capacity(key, _runs_at_once(plan, dispatcher.launcher))
     dispatcher.work_off(lambda: Agenda(list(specs.values())))
     results = {name: dispatcher.ledger.result(spec) for name, spec in specs.items()}
     seconds = sum(
@@ -175,6 +176,16 @@ def _forecaster(plan: "Plan", dispatcher: Dispatcher) -> tuple[Forecaster, float
 
 def _within_budget(plan: "Plan", seconds: float, dispatcher: Dispatcher) -> "Plan":
     forecaster, spent = _forecaster(plan, dispatcher)
+    for candidate in plan.candidates:
+        if (result := dispatcher.ledger.result(spec := candidate.forecast())).status in (
+            "failed",
+            "canceled",
+        ):
+            dispatcher.ledger.folder.run_for(spec).reset(spec)
+            raise InputError(
+                f"--budget: {candidate.name} failed before it could be timed. {result.cause} "
+                "Try again, or leave that candidate out."
+            )
     study, given_up = fit(plan, forecaster, seconds, spent)
     if given_up is None:
         needed = format_duration(forecaster.forecast().seconds)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Self
 
@@ -21,9 +22,16 @@ _PLAIN_INTERVAL_SECONDS = 20
 _MOST_LINES = 16
 
 
+class _Stderr(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True  # rich would exit.
+
+
 class Display:
+    """A terminal or a pipe that has gone away stops nothing."""
+
     def __init__(self, console: Console | None = None, *, quiet: bool = False) -> None:
-        self._console = console or Console(stderr=True, quiet=quiet, highlight=False)
+        self._console = console or _Stderr(stderr=True, quiet=quiet, highlight=False)
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._estimate = Estimate()
         self._waiting: list[RunSpec] = []
@@ -36,10 +44,12 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._live.stop()
+        with suppress(OSError):
+            self._live.stop()
 
     def say(self, message: str, style: str = "") -> None:
-        self._console.print(Text(printable(message), style), soft_wrap=True)
+        with suppress(OSError):
+            self._console.print(Text(printable(message), style), soft_wrap=True)
 
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}", "yellow")
@@ -75,7 +85,8 @@ class Display:
         for title, now in shown.items():
             bar = ProgressBar(total=now.total or None, completed=now.done, width=20)
             lines.add_row(Text(printable(title)), bar, Text(printable(_doing(now))))
-        self._live.update(Group(lines, Text(left, "dim")), refresh=True)
+        with suppress(OSError):
+            self._live.update(Group(lines, Text(left, "dim")), refresh=True)
 
     def finish(self, spec: RunSpec, result: Result) -> None:
         title = self._titles[spec.id]

@@ -16,15 +16,15 @@ def other_gpu_processes(device: str) -> int | None:
     # In a container the driver reports the host's process ids, so ours cannot be picked out by its id.
     # Whether we are on the list is known instead: a process that has waited for the device is.
     cuda = _started_cuda()
-    if cuda:
-        cuda.synchronize(device)
     pynvml = _library()
     try:
+        if cuda:
+            cuda.synchronize(device)
         processes = pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)
         if processes:
             return len(processes) - (1 if cuda else 0)
         hidden = cuda or pynvml.nvmlDeviceGetMemoryInfo(gpu).used > _IDLE_BYTES
-    except pynvml.NVMLError:
+    except (pynvml.NVMLError, RuntimeError):  # After a fault on the device, every wait for it raises.
         return None
     return None if hidden else 0
 

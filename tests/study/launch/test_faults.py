@@ -28,17 +28,22 @@ def with_baseline_done(settings, tmp_path):
     return "run", study_file(settings, tmp_path), "--out", tmp_path / "out", "--json"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, pytest.param(signal.SIGHUP, marks=pytest.mark.full)]
+)
 def test_an_interrupted_study_saves_stops_its_worker_and_exits(study, tmp_path, number):
     process = start(*with_baseline_done(study(train=ENDLESS), tmp_path), start_new_session=True)
     run = wait_for(lambda: run_in_phase(tmp_path / "out", "train", done=2))
     (worker,) = workers_of(process)
     assert compare_runs(tmp_path / "out").candidates[0].status == "pending"
+    if number != signal.SIGTERM:
+        process.stderr.close()  # The terminal is gone, or the `tee` that Ctrl-C also ended.
+        process.stderr = None
     os.killpg(process.pid, number)  # As a terminal does.
     status, _, said = finish(process)
     assert (status, is_gone(worker), run.read_result().status) == (130, True, "canceled")
     assert run.checkpoints().latest().step >= 2
-    assert "Traceback" not in said
+    assert "Traceback" not in (said or "")
 
 
 def test_a_worker_that_is_killed_or_hangs_is_marked_and_the_study_goes_on(study, tmp_path):

@@ -24,3 +24,4 @@ def test_a_worker_without_progress_is_given_longer_while_it_computes(load, when,
 def test_slow_steps_and_long_downloads_are_no_hang():
     assert first_objection(1, lambda now: Progress(phase="train", done=now // 250)) == (None, None)
     assert first_objection(0.1, lambda _: Progress(phase="load")) == (None, None)
+    assert first_objection(0, lambda _: Progress(phase="load"))[0] == 302

@@ -10,12 +10,13 @@ from tuneoff.engine.examples import Ids
 from tuneoff.engine.faults import describe, is_out_of_memory
 from tuneoff.engine.paths.attention import why_not_packed
 from tuneoff.engine.paths.check import generation_mismatch, loss_mismatch, nudged
-from tuneoff.engine.paths.fast_generation import PackedGeneration, has_room_to_copy
+from tuneoff.engine.paths.fast_generation import PackedGeneration
 from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.engine.paths.interface import GenerationPath, LossPath
 from tuneoff.engine.paths.merging import mergeable_layers
 from tuneoff.engine.paths.prepacking import prepackable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration, PaddedLoss
+from tuneoff.engine.paths.room import has_room_to_copy
 from tuneoff.engine.paths.varlen import has_varlen
 from tuneoff.engine.trainee import Trainee
 from tuneoff.errors import TuneoffError
@@ -26,6 +27,7 @@ PathT = TypeVar("PathT")
 
 _MICRO_BATCH_TOKENS_ON_CPU = 768
 _MICRO_BATCH_TOKENS_ELSEWHERE = 8192
+_SHORT_PROBES_TOKENS = 64
 _GREEDY = {"do_sample": False, "num_beams": 1, "use_cache": True}
 
 
@@ -48,9 +50,11 @@ class Chooser:
         reference = PaddedLoss(trainee, budget)
         if self.backend == "reference":
             return Choice(reference, "reference")
+        # Short probes are not padded to a long one, whose logits may be all that memory holds.
+        frugal = PaddedLoss(trainee, max(*map(len, self.probes), _SHORT_PROBES_TOKENS))
         fast = [PackedLoss(trainee, budget, varlen) for varlen in _where(has_varlen(trainee))]
         return self._first_sound(
-            trainee, fast, lambda path: loss_mismatch(trainee, path, reference, self.probes), reference
+            trainee, fast, lambda path: loss_mismatch(trainee, path, frugal, self.probes), reference
         )
 
     def for_generation(

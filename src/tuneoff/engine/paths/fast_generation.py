@@ -4,13 +4,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
-import psutil
-import torch
 from torch import Tensor
 
+from tuneoff.engine.paths import room
 from tuneoff.engine.paths.attention import packed_attention
 from tuneoff.engine.paths.cache import Cache, Pass
 from tuneoff.engine.paths.drafts import Drafter
@@ -21,7 +19,6 @@ from tuneoff.engine.paths.prepacking import prepackable_layers, prepacked
 from tuneoff.engine.trainee import Trainee
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.5
-_COPY_SHARE_OF_FREE_MEMORY = 0.3
 
 
 @dataclass
@@ -117,7 +114,7 @@ class PackedGeneration:
         one_token = Cache(slots=1, length=1)
         self._logits(Pass(one_token, [], [np.zeros(1, dtype=np.int64)], 0, self.trainee))
         length = max(len(request.prompt) + request.limit for request in requests)
-        budget = _free_bytes(self.trainee.device) * _CACHE_SHARE_OF_FREE_MEMORY
+        budget = room.free_bytes(self.trainee.device) * _CACHE_SHARE_OF_FREE_MEMORY
         affordable = max(int(budget / (one_token.size_bytes * length)), 1)
         cache = Cache(min(self.batch_size, len(requests), affordable), length)
         if shared:
@@ -134,16 +131,3 @@ class PackedGeneration:
             layout=forward,
         )
         return output.logits[0]  # type: ignore[no-any-return]
-
-
-def has_room_to_copy(layers: Sequence[Any], device: torch.device) -> bool:
-    """Merging and prepacking each work on a copy of the weights. Without layers, there is no call for one."""
-    return 0 < sum(layer.weight.nbytes for layer in layers) < _free_bytes(device) * _COPY_SHARE_OF_FREE_MEMORY
-
-
-def _free_bytes(device: torch.device) -> int:
-    if device.type in ("cuda", "xpu"):
-        module = torch.get_device_module(device)
-        cached = module.memory_reserved(device) - module.memory_allocated(device)
-        return int(module.mem_get_info(device)[0] + cached)
-    return psutil.virtual_memory().available

@@ -25,6 +25,8 @@ def apply_method(run: Run, lr: float) -> None:
     spec = run.spec
     with run.phase("load"):
         run.trainee, _ = setup.make_trainable(run.trainee.model, spec.with_training(lr=lr))
+        if _is_sharded(run):  # Under the user's own torchrun, planning did not know that it would be.
+            sharding.vet_sharding(run.trainee, spec)
         if spec.train.prefix_text:
             setup.start_prefix_from_text(run.trainee, run.tokenizer, spec.train.prefix_text)
         count = count_parameters(run.trainee.model)
@@ -52,7 +54,7 @@ def start_training(run: Run, lr: float) -> Training:
     pass_tokens = None
     if _is_sharded(run):
         # The loop then cuts the micro-batches itself, and no process may retry on its own.
-        pass_tokens = path.path.micro_batch_tokens
+        pass_tokens = min(run.team.collect([path.path.micro_batch_tokens]))
         path = dataclasses.replace(path.path, micro_batch_tokens=sys.maxsize)
     with run.phase("load"):
         optimizer = make_optimizer(run.trainee.model, run.spec.train, lr)

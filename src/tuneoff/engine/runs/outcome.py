@@ -95,8 +95,14 @@ class _Attempt:
             resumed_from_step=self._resumed.step if self._resumed else None,
             hardware=device_name(run.device),
             device_shared=any(others) if others else None,
-            provenance=describe_environment() | run.spec.origin,
+            provenance=self._environment() | run.spec.origin,
         )
+
+    def _environment(self) -> dict[str, Any]:
+        """It touches every GPU in sight, so the others would look to the leader like strangers on its own."""
+        with suppress(RuntimeError):  # A device that has faulted, whose first error is the one to keep.
+            return describe_environment() if self._run.team.leads else {}
+        return {}
 
     def _counters(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import tempfile
 import time
 from collections.abc import Iterable
@@ -100,8 +101,11 @@ class _Task:
         reference, self._reference = self._reference, None
         try:
             self._bring_home(self._ray.get(reference))
+        except self._ray.exceptions.RayTaskError as error:
+            # No fault of the run's, which stays pending.
+            raise InputError(f"--ray: a node could not do its part: {_first_line(error.cause)}") from error
         except self._ray.exceptions.RayError as error:
-            reason = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
+            reason = _first_line(error)
             self._folder.write_result(
                 Result(status="failed", cause=f"The cluster did not finish it: {reason}")
             )
@@ -131,6 +135,10 @@ class _Task:
     interrupt = kill
 
 
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def run_on_node(
     version: str, hang_seconds: float, *, tokens: Parcel, run: Parcel, **others: Parcel
 ) -> Parcel:
@@ -155,6 +163,8 @@ def run_on_node(
                 time.sleep(_POLL_SECONDS)
         finally:
             job.kill()
+        if (result := folder.read_result()).status == "canceled" and result.bad_input:
+            raise InputError(f"{platform.node()} cannot write to {tempfile.gettempdir()}: {result.cause}.")
         return pack(folder.path)
 
 

@@ -117,7 +117,11 @@ def _team_defaults(processes: int) -> dict[str, str]:
     if processes == 1:
         return {}
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    return {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+    return {
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "86400",  # The study decides how long saving may take.
+    }
 
 
 def _kernel_kills() -> int:

@@ -35,10 +35,11 @@ class Watchdog:
             self._progress, self._progressed_at = progress, now
         if self._progressed_at == now or abs(used - self._used) > _IDLE_SHARE * self._hang_seconds:
             self._used, self._worked_at = used, now
-        if now - self._worked_at > self._hang_seconds:
+        # Loading may be a download, which takes as long as it takes, or the wait for another worker's.
+        loading = progress.phase == "load"
+        if now - self._worked_at > self._hang_seconds * (_BUSY_PATIENCE if loading else 1):
             state = f"idle for {format_duration(now - self._worked_at)}"
-        # Loading may include a download, which takes as long as it takes.
-        elif now - self._progressed_at > _BUSY_PATIENCE * self._hang_seconds and progress.phase != "load":
+        elif now - self._progressed_at > _BUSY_PATIENCE * self._hang_seconds and not loading:
             state = f"busy for {format_duration(now - self._progressed_at)} without progress"
         else:
             return None
