@@ -177,10 +177,8 @@ def _forecaster(plan: "Plan", dispatcher: Dispatcher) -> tuple[Forecaster, float
 def _within_budget(plan: "Plan", seconds: float, dispatcher: Dispatcher) -> "Plan":
     forecaster, spent = _forecaster(plan, dispatcher)
     for candidate in plan.candidates:
-        if (result := dispatcher.ledger.result(spec := candidate.forecast())).status in (
-            "failed",
-            "canceled",
-        ):
+        spec = candidate.forecast()
+        if (result := dispatcher.ledger.result(spec)).status in ("failed", "canceled"):
             dispatcher.ledger.folder.run_for(spec).reset(spec)
             raise InputError(
                 f"--budget: {candidate.name} failed before it could be timed. {result.cause} "

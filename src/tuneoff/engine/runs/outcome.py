@@ -24,7 +24,7 @@ from tuneoff.telemetry import Recorder, TrainState, other_gpu_processes
 from tuneoff.telemetry.costs import UNMEASURED, PhaseCost, in_sequence
 from tuneoff.toolkit import describe_environment, device_name
 
-_WITHOUT_RESUMED_COSTS = {"baseline": run_baseline, "search": run_search, "forecast": run_forecast}
+_OTHER_KINDS = {"baseline": run_baseline, "search": run_search, "forecast": run_forecast}
 
 
 def execute(folder: RunFolder) -> Result:
@@ -77,7 +77,7 @@ class _Attempt:
                 if run.spec.role == "final":
                     run_final(run, self._resumed, self._counters)
                 else:
-                    _WITHOUT_RESUMED_COSTS[run.spec.role](run)
+                    _OTHER_KINDS[run.spec.role](run)
         except (Exception, KeyboardInterrupt) as error:
             with suppress(OSError):
                 traceback.print_exc()
