@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 MODEL = {"name": "HuggingFaceTB/SmolLM2-135M", "dtype": "float32"}
+BATCH_SIZES = {"clinc-banking": 16, "banking77": 64}
 
 
 def data_folder(name):
@@ -31,3 +32,16 @@ def intents(name, *, instructed=False, **limit):
         labels = sorted({row[label] for row in rows})
     instruction = f"Classify the request as one of: {', '.join(labels)}.\nRequest: " if instructed else ""
     return files | {"prompt": instruction + "{text}\nIntent:", "target": f" {{{label}}}", "limit": limit}
+
+
+def tuned(name, steps):
+    """The studies on which the search and the forecast are judged."""
+    return {
+        "model": MODEL["name"],
+        "data": intents(name, test=1000),
+        "train": {"steps": steps, "batch_size": BATCH_SIZES[name], "lr": "auto"},
+        "generate": {"batch_size": 250},
+        "candidates": ["lora", "ia3", "full"],
+        "seeds": 3,
+        "keep": "none",
+    }

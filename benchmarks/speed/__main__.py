@@ -1,6 +1,6 @@
 """Our fast path against our reference path, a plain loop, TRL's SFTTrainer and transformers' `generate`.
 
-    python -m benchmarks.speed [WORK ...] [--rounds 3] [--only NAME ...] [--folder DIR]
+    python -m benchmarks.speed [WORK ...] [--rounds 3] [--only NAME ...] [--set KEY=VALUE ...] [--folder DIR]
 
 Every measurement is a fresh process, and the contenders take turns. Exits with 1 if a target is
 missed, or if a contender's losses or outputs differ from ours.
@@ -18,12 +18,12 @@ from statistics import median
 from benchmarks.speed.table import WORKS
 from tuneoff.study.launch.local import CPU_ENVIRONMENT
 
-LOSS_TOLERANCE = 1e-3
-NEAR_TIE = 1e-2
+LOSS_TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
+NEAR_TIE = {"float32": 1e-2, "bfloat16": 0.5}
 
 
-def call(work, contender, folder):
-    command = [sys.executable, "-m", "benchmarks.speed.measure", work, contender, str(folder)]
+def call(work, contender, folder, overrides=()):
+    command = [sys.executable, "-m", "benchmarks.speed.measure", work, contender, str(folder), *overrides]
     as_a_worker = CPU_ENVIRONMENT if contender in ("ours", "reference", "trl-with-our-heap") else {}
     ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | as_a_worker)
     if ended.returncode:
@@ -35,15 +35,15 @@ def spread(values, form):
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def disagreement(name, contender, found, ours, folder):
+def disagreement(name, contender, found, ours, dtype, folder):
     if "losses" in ours:
         gap = max(abs(one / other - 1) for one, other in zip(found["losses"], ours["losses"], strict=True))
-        return f"losses within {gap:.0e}", gap > LOSS_TOLERANCE
+        return f"losses within {gap:.0e}", gap > LOSS_TOLERANCE[dtype]
     differing = sum(one != other for one, other in zip(found["outputs"], ours["outputs"], strict=True))
     if not differing:
         return "same outputs", False
     gap = call(name, "ties", folder)[contender]
-    return f"{differing} outputs part at a logit gap of at most {gap:.0e}", gap > NEAR_TIE
+    return f"{differing} outputs part at a logit gap of at most {gap:.0e}", gap > NEAR_TIE[dtype]
 
 
 def report(name, rounds, facts, folder):
@@ -52,7 +52,7 @@ def report(name, rounds, facts, folder):
     print(f"\n{name}. {work.title}\n")
     print("| Contender | Seconds | Tokens/s | Peak GiB | Against ours |\n|---|---|---|---|---|")
     for contender, found in rounds.items():
-        verdict, wrong = disagreement(name, contender, found[-1], rounds["ours"][-1], folder)
+        verdict, wrong = disagreement(name, contender, found[-1], rounds["ours"][-1], facts["dtype"], folder)
         well &= not wrong
         cells = [
             spread([each["seconds"] for each in found], ".1f"),
@@ -82,13 +82,14 @@ def main():
     parser.add_argument("works", nargs="*", default=list(WORKS), metavar="WORK", help=", ".join(WORKS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="*", help="the contenders to time beside ours")
+    parser.add_argument("--set", action="append", default=[], dest="overrides", help="change every work")
     parser.add_argument("--folder", type=Path, help="keep the tokens and the trained adapters here")
     arguments = parser.parse_args()
     well = True
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.folder or Path(scratch)
         for name in arguments.works:
-            facts = call(name, "prepare", folder)
+            facts = call(name, "prepare", folder, arguments.overrides)
             others = [
                 each for each in WORKS[name].contenders if arguments.only is None or each in arguments.only
             ]

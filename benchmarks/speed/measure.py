@@ -28,9 +28,9 @@ def steps_of(spec, split):
     return [step.tolist() for step in (bucket[-1], *timed)]
 
 
-def measure(work, contender, folder):
+def measure(work, contender, folder, overrides):
     if contender == "prepare":
-        return ours.prepare(work, folder)
+        return ours.prepare(work, folder, overrides)
     run = RunFolder(folder / "runs" / ("reference" if contender == "reference" else "fast"))
     spec = run.read_spec()
     data = Tokenized.load(StudyFolder(folder).data(spec.data.folder))
@@ -56,5 +56,5 @@ def measure(work, contender, folder):
 
 if __name__ == "__main__":
     name, contender, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3], sys.argv[1])
-    found = measure(WORKS[name], contender, folder)
+    found = measure(WORKS[name], contender, folder, sys.argv[4:])
     (folder / f"{contender}.json").write_text(json.dumps(found))

@@ -17,9 +17,9 @@ from tuneoff.telemetry import Recorder
 from tuneoff.toolkit import best_device, count_parameters, device_name, measure_peak_flops, peak_memory
 
 
-def prepare(work, folder):
+def prepare(work, folder, overrides):
     for backend in ("reference", "fast"):
-        study = load_study(work.study(backend))
+        study = load_study(work.study(backend), overrides)
         (candidate,) = make_plan(study, load_task(study.data), StudyFolder(folder)).candidates
         assert not candidate.error, candidate.error
         run_folder = StudyFolder(folder).run_named(backend)
@@ -28,8 +28,9 @@ def prepare(work, folder):
         with _set_up(run_folder) as run:
             list(start_training(run, run.spec.lr).steps(run.spec.steps))
             run.trainee.model.save_pretrained(folder / "adapter")
-    rate = measure_peak_flops(dtype="float32", seconds=2)
-    return {"hardware": device_name(best_device()), "flops_per_second": rate.flops_per_second}
+    dtype = candidate.spec.model.dtype
+    rate = measure_peak_flops(dtype=dtype, seconds=2).flops_per_second
+    return {"hardware": device_name(best_device()), "dtype": dtype, "flops_per_second": rate}
 
 
 @contextmanager

@@ -14,7 +14,8 @@ DEVICE = best_device()
 
 
 def bare_model(spec):
-    return AutoModelForCausalLM.from_pretrained(spec.model.name, dtype=torch.float32).to(DEVICE)
+    options = {"dtype": spec.model.dtype, "use_kernels": False}
+    return AutoModelForCausalLM.from_pretrained(spec.model.name, **options).to(DEVICE)
 
 
 def adapted_model(spec):

@@ -104,3 +104,7 @@ def test_a_folder_without_a_tokenizer_is_refused(tmp_path, architecture):
     tiny.model(architecture).save_pretrained(tmp_path)
     with pytest.raises(InputError, match="tokenizer"):
         load_tokenizer(settings(tmp_path))
+
+
+def test_no_layer_is_swapped_for_a_kernel_from_the_hub(llama):
+    assert not load_model(ModelSettings(name=str(llama), dtype="float32"), torch.device("cpu")).use_kernels

@@ -1,10 +1,11 @@
-"""Two real gloo processes, against one."""
+"""Two real processes, against one."""
 
 import os
 import subprocess
 import sys
 
 import pytest
+import torch
 
 from tuneoff import run_study
 from tuneoff.study.launch import LocalLauncher
@@ -12,6 +13,7 @@ from tuneoff.study.launch import LocalLauncher
 from processes import run_in_phase, wait_for
 from studies import final_runs, plan, prepared_run, run_here, saved_weights
 
+two_devices = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
 CASES = [(method, sharding) for method in ("lora", "full") for sharding in ("ddp", "fsdp")]
 # Five rows of unequal length cannot be shared evenly.
 SGD = {"steps": 8, "batch_size": 5, "optimizer": "SGD", "optimizer_options": {"momentum": 0.9}, "lr": 0.1}
@@ -59,6 +61,7 @@ def assert_alike(folder, alone):
     assert result.forgetting == pytest.approx(expected.forgetting, abs=1e-5)
 
 
+@two_devices
 @pytest.mark.slow
 def test_ddp_and_fsdp_match_one_process_and_resume_under_a_users_own_torchrun(study, tmp_path):
     folders = [
@@ -78,6 +81,7 @@ def test_ddp_and_fsdp_match_one_process_and_resume_under_a_users_own_torchrun(st
         assert folder.read_result().resumed_from_step == 4
 
 
+@two_devices
 @pytest.mark.slow
 def test_a_study_starts_its_own_team_which_saves_when_interrupted(study, tmp_path):
     settings = settings_of(study, "lora", processes=2, sharding="fsdp", steps=10**6, checkpoint_every=10**6)
@@ -93,6 +97,7 @@ def test_a_study_starts_its_own_team_which_saves_when_interrupted(study, tmp_pat
     assert (folder.read_result().processes, folder.checkpoints().latest().step >= 2) == (2, True)
 
 
+@two_devices
 @pytest.mark.full
 @pytest.mark.parametrize("sharding", ["ddp", "fsdp"])
 def test_a_whole_study_with_a_search_runs_on_two_processes(study, tmp_path, sharding):

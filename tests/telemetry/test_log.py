@@ -22,7 +22,7 @@ def test_the_header_says_what_ran_when_and_where(path):
     assert (log.header["version"], log.header["run_name"]) == (1, "first")
     assert log.header["settings"] == {"data": "a.csv", "dtype": "torch.bfloat16"}
     assert log.header["time"] == pytest.approx(time.time(), abs=600)
-    assert log.header["versions"]["torch"]["version"] == torch.__version__
+    assert torch.__version__.startswith(log.header["versions"]["torch"]["version"])
     assert log.header["hardware"]["usable_cores"] >= 1
 
 

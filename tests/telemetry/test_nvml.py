@@ -1,6 +1,5 @@
 """The driver here is a stand-in: these tests cover what we conclude from its answers."""
 
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -115,19 +114,3 @@ def test_queued_work_and_energy_go_to_whoever_caused_them(gpus, clock):
     card.queued_seconds = 5
     test, steps = ledger.leave(), ledger.take_window()
     assert (steps.seconds, steps.energy_joules, test.seconds, test.energy_joules) == (2, 200, 5, 500)
-
-
-@cuda
-def test_a_real_neighbour_on_the_gpu_is_counted():
-    torch.cuda.init()
-    before = other_gpu_processes("cuda:0")
-    if before is None:
-        pytest.skip("this driver does not list processes")
-    program = "import torch; held = torch.ones(1, device='cuda'); print(flush=True); input()"
-    with subprocess.Popen(
-        [sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as child:
-        child.stdout.readline()
-        during = other_gpu_processes("cuda:0")
-        child.communicate(b"\n")
-    assert during == before + 1

@@ -119,7 +119,7 @@ def test_a_window_after_a_resume_averages_the_steps_really_seen(path, clock):
 
 
 def test_the_state_includes_steps_of_the_open_window(path, clock):
-    with Recorder(path, clock=clock) as rec:
+    with Recorder(path, clock=clock, device="cpu") as rec:
         for _ in range(13):
             clock.tick()
             rec.step(samples=2, tokens=torch.tensor(10), accumulation_steps=4, epoch=0.5)

@@ -56,6 +56,7 @@ def test_the_console_line_shows_tiny_rates_and_long_steps(path, clock, capsys):
     options = {
         "total_steps": 40,
         "total_epochs": 3,
+        "device": "cpu",
         "console_fields": [("accuracy", "acc", ".1%"), ("norm", "|g|", "{:.2f}"), ("absent", "x", "d")],
         "flops_per_token": 1000,
         "peak_flops": PeakFlops(8000, "measured"),

@@ -3,6 +3,7 @@ import os
 import random
 import sys
 import weakref
+from importlib.metadata import version
 
 import numpy as np
 import psutil
@@ -102,9 +103,7 @@ def test_the_environment_is_plain_data_and_a_report(tmp_path):
     assert cpu["free_memory_bytes"] < cpu["total_memory_bytes"] == psutil.virtual_memory().total
 
     text = toolkit.environment_report(tmp_path / "info.txt")
-    assert all(
-        fact in text for fact in (torch.__version__, "cuDNN", toolkit.device_name(torch.device("cpu")))
-    )
+    assert all(fact in text for fact in (version("torch"), "cuDNN", toolkit.device_name("cpu")))
     assert (tmp_path / "info.txt").read_text() == text + "\n"
 
 

@@ -99,6 +99,9 @@ def load_skeleton(settings: ModelSettings) -> Any:
 def load_model(settings: ModelSettings, device: torch.device) -> Any:
     """The bare model on the device, in the type that resolved settings name."""
     options = _source(settings) | {"attn_implementation": settings.attention, "device_map": {"": device}}
+    # On a GPU, transformers would swap layers for code from the Hub, if it is in reach just then. Runs that
+    # are compared must compute alike.
+    options["use_kernels"] = False
     quantized = settings.dtype in QUANTIZED
     if quantized:
         options["quantization_config"] = quantization_config(settings)

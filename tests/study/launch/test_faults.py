@@ -10,6 +10,7 @@ import sys
 import time
 
 import pytest
+import torch
 
 from tuneoff import compare_runs, engine, prepare_study, run_study
 from tuneoff.store import RunFolder, StudyFolder
@@ -99,6 +100,7 @@ engine.execute(run)
 """
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="limits the memory of a run on the CPU")
 def test_memory_that_runs_out_cuts_the_micro_batches_and_changes_no_result(study, tmp_path):
     model = {"name": str(tiny.save(tmp_path / "wide", intermediate_size=16_384))}
     train = {
