@@ -80,16 +80,13 @@ def main():
             title: pool.submit(carry_out, c.search(study.seeds), out) for title, c in candidates.items()
         }
         grids = {title: {rate: train_at(c, rate) for rate in c.rates} for title, c in candidates.items()}
-        print(
-            "| Study | Chosen | Best | Gap | Seed noise | Steps | Mean score at each rate |\n"
-            + "|---" * 7
-            + "|"
-        )
-        well = True
         for title, candidate in candidates.items():
             searched, grid = searches[title].result(), grids[title]
             widened = {trial.lr for trial in searched.search.trials} - grid.keys()
             grid |= {rate: train_at(candidate, rate) for rate in widened}
+        print("| Study | Chosen | Best | Gap | Seed noise | Steps | Mean score at each rate |")
+        print("|---" * 7 + "|")
+        well = True
         for title, grid in grids.items():
             # A run that diverged scores nothing.
             scores = {rate: [run.result().score or 0 for run in grid[rate]] for rate in sorted(grid)}

@@ -86,9 +86,9 @@ def test_a_fault_in_reusing_a_slot_costs_only_generation_its_fast_path(monkeypat
 
 @pytest.mark.parametrize(("longest", "path"), [(25, "fast"), (100, "reference")])
 def test_an_ignored_sliding_window_is_caught_if_the_data_outruns_it(monkeypatch, longest, path):
-    visible = attention.Layer.visible
+    mask = attention.Layer.mask
     monkeypatch.setattr(
-        attention.Layer, "visible", lambda self, *at: visible(dataclasses.replace(self, window=None), *at)
+        attention.Layer, "mask", lambda self, *at: mask(dataclasses.replace(self, window=None), *at)
     )
     trainee, _ = untrained(trainees.lively_model("mistral", sliding_window=30))
     assert [choice.name for choice in choices(trainee, longest=longest)] == [path, path]

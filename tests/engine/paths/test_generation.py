@@ -232,5 +232,5 @@ def test_right_guesses_save_passes_and_wrong_ones_change_nothing(monkeypatch, ar
 
 
 def test_a_text_that_repeats_itself_is_guessed_to_go_on_and_a_new_one_is_not():
-    assert Drafter([9, *[1, 2, 3, 4] * 4, 1]).guesses() == [2, 3, 4, 1, 2, 3, 4]
+    assert Drafter([9, *[1, 2, 3, 4] * 4, 1]).guesses() == [2, 3, 4, 1, 2, 3]  # Right ten times.
     assert Drafter([9, *[1, 2, 3, 4] * 4, 5]).guesses() == Drafter(range(30)).guesses() == []

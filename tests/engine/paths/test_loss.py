@@ -35,7 +35,9 @@ def test_both_paths_give_the_plain_loss_and_every_gradient(architecture, method,
 @pytest.mark.parametrize("method", PACKABLE)
 def test_every_preset_that_packs_keeps_its_gradients(method):
     trainee, step = moved("llama", method), examples(shared=5)
-    assert_same_step(step_by(PackedLoss(trainee, 1024), step), step_alone(trainee, step))
+    expected = step_alone(trainee, step)
+    assert_same_step(step_by(PackedLoss(trainee, 1024), step), expected)
+    assert_same_step(step_by(PackedLoss(trainee, 4, recompute=True), step), expected)
 
 
 @pytest.mark.parametrize("method", VIRTUAL)
@@ -133,6 +135,23 @@ def test_activation_checkpointing_runs_layers_again_for_the_same_gradients(path,
     trainee.causal_lm.model.layers[0].self_attn.register_forward_pre_hook(lambda *_: calls.append(1))
     assert_same_step(step_by(path(trainee, 1024), step), step_alone(moved("mistral", method), step))
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize(("budget", "passes"), [(22, [1, 1]), (11, [2, 1]), (5, [2, 2])])
+@pytest.mark.parametrize(("architecture", "method"), [("mistral", "lora"), ("gpt2", "full")])
+def test_a_long_example_recomputes_only_as_many_layers_as_the_budget_asks(
+    architecture, method, budget, passes
+):
+    trainee, step, calls = moved(architecture, method), examples([23]), []
+    trainee.model.train()  # GPT-2 has dropout, which the second pass must repeat.
+    torch.manual_seed(0)
+    expected = step_by(PackedLoss(trainee, 1024), step)
+    path = trainees.chooser(trainee, micro_batch_tokens=budget).for_loss(trainee).path
+    for layer in trainee.layers:
+        layer.mlp.register_forward_pre_hook(lambda module, _: calls.append(module))
+    torch.manual_seed(0)
+    assert_same_step(step_by(path, step), expected)
+    assert [calls.count(layer.mlp) for layer in trainee.layers] == passes
 
 
 @both_paths

@@ -24,9 +24,11 @@ class Layer:
     window: int | None
     softcap: float | None
 
-    def visible(self, query_positions: Tensor, key_positions: Tensor) -> Tensor:
+    def mask(self, query_positions: Tensor, key_positions: Tensor, dtype: torch.dtype) -> Tensor:
+        """To be added to the scores. Given booleans, the kernel would make this anew in every layer."""
         distance = query_positions[..., None] - key_positions
-        return distance >= 0 if self.window is None else (distance >= 0) & (distance < self.window)
+        hidden = distance < 0 if self.window is None else (distance < 0) | (distance >= self.window)
+        return torch.zeros_like(distance, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
         """Tensors are [batch, heads, tokens, width]. No mask means a causal one."""
@@ -44,8 +46,8 @@ class Layer:
         scores = query @ key.transpose(-1, -2) * (self.scale or query.shape[-1] ** -0.5)
         scores = torch.tanh(scores / self.softcap) * self.softcap
         if mask is None:
-            mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
-        weights = scores.masked_fill(~mask, -torch.inf).softmax(-1, dtype=torch.float32).to(value.dtype)
+            mask = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
+        weights = (scores + mask).softmax(-1, dtype=torch.float32).to(value.dtype)
         return F.dropout(weights, self.dropout) @ value
 
 

@@ -52,7 +52,8 @@ class Chooser:
             return Choice(reference, "reference")
         # Short probes are not padded to a long one, whose logits may be all that memory holds.
         frugal = PaddedLoss(trainee, max(*map(len, self.probes), _SHORT_PROBES_TOKENS))
-        fast = [PackedLoss(trainee, budget, varlen) for varlen in _where(has_varlen(trainee))]
+        recompute = self.micro_batch_tokens is not None
+        fast = [PackedLoss(trainee, budget, varlen, recompute) for varlen in _where(has_varlen(trainee))]
         return self._first_sound(
             trainee, fast, lambda path: loss_mismatch(trainee, path, frugal, self.probes), reference
         )

@@ -55,7 +55,7 @@ class Decoding:
         """From [1, heads, tokens, width] and the cache's tensors to [1, tokens, heads, width]."""
         (_, heads, tokens, width), groups = query.shape, keys.shape[1]
         if (shape := (heads, groups, layer.window)) not in self._arrangements:
-            self._arrangements[shape] = self._arrange(layer, heads, groups)
+            self._arrangements[shape] = self._arrange(layer, heads, groups, query.dtype)
         arrangement = self._arrangements[shape]
         queries = query[0].transpose(0, 1).reshape(-1, width).index_select(0, arrangement.queries)
         sizes = [len(block.slots) * heads * block.depth for block in self._blocks]
@@ -67,7 +67,7 @@ class Decoding:
             outputs.append(layer.attend(grouped, keys[filled], values[filled], mask).flatten(0, 2))
         return torch.cat(outputs).index_select(0, arrangement.places).view(1, tokens, heads, -1)
 
-    def _arrange(self, layer: Layer, heads: int, groups: int) -> _Arrangement:
+    def _arrange(self, layer: Layer, heads: int, groups: int, dtype: torch.dtype) -> _Arrangement:
         queries, masks, tensor = [], [], self._trainee.tensor
         for block in self._blocks:
             slots = np.array(block.slots)[:, None]
@@ -76,7 +76,7 @@ class Decoding:
             tokens_S1D = (self._firsts[slots] + aheads_SD)[:, None]
             queries.append((tokens_S1D * heads + np.arange(heads)[:, None]).reshape(-1))
             positions = np.tile(self._starts[slots] + aheads_SD, heads // groups)
-            masks.append(layer.visible(tensor(positions), tensor(np.arange(block.length)))[:, None])
+            masks.append(layer.mask(tensor(positions), tensor(np.arange(block.length)), dtype)[:, None])
         order = np.concatenate(queries)
         return _Arrangement(tensor(order), tensor(np.unique(order, return_index=True)[1]), masks)
 

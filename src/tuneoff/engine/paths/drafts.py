@@ -1,17 +1,17 @@
 """Guess a row's next tokens from its own text. The model checks every guess, so outputs do not change."""
 
 from collections.abc import Iterable
+from itertools import cycle, islice
 
 _MATCH = 3
-_LEAST_STREAK = 3
-_MOST_GUESSES = 7
+_MOST_GUESSES = 31
 
 
 class Drafter:
     """Answers quote their question, and those that run longest mostly repeat themselves.
 
-    It follows the text from where its last few tokens occurred before, and guesses as far ahead as
-    that has been right.
+    It follows the text from where its last few tokens occurred before, and guesses half as far ahead
+    as that has been right.
     """
 
     def __init__(self, prompt: Iterable[int]) -> None:
@@ -33,7 +33,7 @@ class Drafter:
         self._followers[end] = len(tokens)
 
     def guesses(self) -> list[int]:
-        if self._source is None or self._streak < _LEAST_STREAK:
+        if self._source is None:
             return []
-        ahead = self._tokens[self._source : self._source + _MOST_GUESSES]
-        return [ahead[step % len(ahead)] for step in range(min(self._streak, _MOST_GUESSES))]
+        count = min(1 + self._streak // 2, _MOST_GUESSES)
+        return list(islice(cycle(self._tokens[self._source : self._source + count]), count))

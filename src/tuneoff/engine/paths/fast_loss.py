@@ -3,6 +3,7 @@
 import dataclasses
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -15,6 +16,7 @@ from tuneoff.engine.examples import Ids, Tokens
 from tuneoff.engine.paths.attention import packed_attention
 from tuneoff.engine.paths.interface import Scale, within_budget
 from tuneoff.engine.paths.packing import Pack, shared_length
+from tuneoff.engine.paths.recomputing import recomputing
 from tuneoff.engine.standin import returning
 from tuneoff.engine.trainee import Trainee
 
@@ -42,6 +44,8 @@ class PackedLoss:
     trainee: Trainee
     micro_batch_tokens: int
     varlen: bool = False
+    recompute: bool = False
+    """Whether an example longer than a micro-batch must keep to its memory, at a cost in time."""
 
     def backward(self, examples: Sequence[Tokens], scale: Scale) -> tuple[Tensor, int]:
         trained = sum(example.trained_count for example in examples)
@@ -49,20 +53,7 @@ class PackedLoss:
         computed = 0
         with packed_attention(self.trainee.causal_lm):
             for pack, targets in self._packs(examples):
-                weights_N = self.trainee.tensor((np.bincount(targets.picks) / trained).astype(np.float32))
-                output, hidden_ND = self._hidden_states(pack, targets)
-                # Each chunk's logits are freed before the next is made. The layers then run backward once.
-                gradients = []
-                for chunk in self._chunks(targets):
-                    cut_off = hidden_ND[chunk].detach().requires_grad_()
-                    loss = (
-                        self._token_losses(output, cut_off, targets.tokens[chunk]) * weights_N[chunk]
-                    ).sum()
-                    scale(loss).backward()
-                    gradients.append(cut_off.grad)
-                    total += loss.detach()
-                if hidden_ND.requires_grad:
-                    hidden_ND.backward(torch.cat(gradients))  # type: ignore[arg-type]
+                total += self._backward(pack, targets, trained, scale)
                 computed += len(pack.ids)
         if self.trainee.quirks.own_penalty:
             with self.trainee.autocast():
@@ -70,6 +61,24 @@ class PackedLoss:
             scale(penalty).backward()
             total += penalty.detach()
         return total, computed
+
+    def _backward(self, pack: Pack, targets: _Targets, trained: int, scale: Scale) -> Tensor:
+        """The graph ends with this call. Kept any longer, its nodes would fragment the next pack's memory."""
+        weights_N = self.trainee.tensor((np.bincount(targets.picks) / trained).astype(np.float32))
+        excess = 1 - self.micro_batch_tokens / len(pack.ids)
+        with recomputing(self.trainee.layers, excess) if self.recompute and excess > 0 else nullcontext():
+            output, hidden_ND = self._hidden_states(pack, targets)
+        # Each chunk's logits are freed before the next is made. The layers then run backward once.
+        losses, gradients = [], []
+        for chunk in self._chunks(targets):
+            cut_off = hidden_ND[chunk].detach().requires_grad_()
+            loss = (self._token_losses(output, cut_off, targets.tokens[chunk]) * weights_N[chunk]).sum()
+            scale(loss).backward()
+            losses.append(loss.detach())
+            gradients.append(cut_off.grad)
+        if hidden_ND.requires_grad:
+            hidden_ND.backward(torch.cat(gradients))  # type: ignore[arg-type]
+        return torch.stack(losses).sum()
 
     @torch.no_grad()
     def losses(self, examples: Sequence[Tokens]) -> Tensor:

@@ -41,16 +41,15 @@ class _Block:
     alone: bool
     masks: dict[int | None, Tensor] = field(default_factory=dict)
 
-    def mask(self, layer: Layer, shared: int) -> Tensor | None:
+    def mask(self, layer: Layer, shared: int, dtype: torch.dtype) -> Tensor | None:
         if self.alone and not shared and len(self.positions) <= (layer.window or len(self.positions)):
             return None
         if layer.window not in self.masks:
             prefix = torch.arange(shared, device=self.positions.device)
             owners = torch.cat([torch.full_like(prefix, _EVERYONE), self.owners])
-            related = (owners == self.owners[:, None]) | (owners == _EVERYONE)
-            self.masks[layer.window] = related & layer.visible(
-                self.positions, torch.cat([prefix, self.positions])
-            )
+            strangers = (owners != self.owners[:, None]) & (owners != _EVERYONE)
+            mask = layer.mask(self.positions, torch.cat([prefix, self.positions]), dtype)
+            self.masks[layer.window] = mask.masked_fill_(strangers, -torch.inf)
         return self.masks[layer.window]
 
 
@@ -97,9 +96,8 @@ class Tails:
         for block, queries, keys, values in zip(self._blocks, *pieces, strict=True):
             if self.shared:
                 keys, values = torch.cat([shared_key, keys], dim=2), torch.cat([shared_value, values], dim=2)
-            outputs.append(
-                layer.attend(queries, keys, values, block.mask(layer, self.shared)).transpose(1, 2)
-            )
+            mask = block.mask(layer, self.shared, query.dtype)
+            outputs.append(layer.attend(queries, keys, values, mask).transpose(1, 2))
         return outputs
 
 

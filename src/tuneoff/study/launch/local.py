@@ -14,9 +14,11 @@ _MASKS = {"cuda": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "xpu": ("ZE_A
 # On a CPU, tensors live in the C heap. By default glibc hands a step's memory back, to fault it in again
 # for the next, and its caches of small blocks keep freed tensors from joining up.
 _HEAP = ("mmap_max=0", f"trim_threshold={1 << 40}", "tcache_count=0", "mxfast=0")
-CPU_ENVIRONMENT = {
-    "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{each}" for each in _HEAP))
+_CPU_DEFAULTS = {
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{each}" for each in _HEAP),
+    "MKL_DISABLE_FAST_MM": "1",  # With such a heap, MKL's own store of buffers only holds memory.
 }
+CPU_ENVIRONMENT = {name: os.environ.get(name, value) for name, value in _CPU_DEFAULTS.items()}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,29 @@
+"""Keep an example that outgrows a micro-batch within a micro-batch's memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from torch.utils.checkpoint import checkpoint
+
+from tuneoff.engine.standin import answering
+
+
+@contextmanager
+def recomputing(layers: Sequence[Any], share: float) -> Iterator[None]:
+    """This share of the layers keeps no activations, and runs again in the backward pass.
+
+    They are the first layers, since by their turn the others have freed theirs.
+    """
+    with ExitStack() as restore:
+        for layer in layers[: math.ceil(share * len(layers))]:
+            # The compiler would trace a layer anew for each share.
+            if not (layer.gradient_checkpointing or layer._compiled_call_impl):
+                restore.enter_context(answering(layer, partial(_checkpointed, layer.forward)))
+        yield
+
+
+def _checkpointed(forward: Any, *arguments: Any, **keywords: Any) -> Any:
+    return checkpoint(partial(forward, **keywords), *arguments, use_reentrant=False)
