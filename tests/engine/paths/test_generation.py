@@ -11,7 +11,7 @@ from engine.paths.trainees import assert_unchanged, moved, output_alone, snapsho
 from tuneoff.engine.paths import Request, decoding, room
 from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.fast_generation import PackedGeneration
-from tuneoff.engine.paths.prepacking import prepackable_layers
+from tuneoff.engine.paths.onednn import prepackable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration
 
 import studies

@@ -10,6 +10,7 @@ from tuneoff.engine import PRESETS
 from tuneoff.engine.examples import Tokens
 from tuneoff.engine.paths import fast_loss
 from tuneoff.engine.paths.fast_loss import PackedLoss
+from tuneoff.engine.paths.onednn import has_plain_head
 from tuneoff.engine.paths.reference import PaddedLoss
 
 import tiny
@@ -30,6 +31,17 @@ def test_both_paths_give_the_plain_loss_and_every_gradient(architecture, method,
     assert expected[1].keys() == trainee.trainable.keys()
     assert_same_step(step_by(PackedLoss(trainee, 1024), step), expected)
     assert_same_step(step_by(PaddedLoss(trainee, 1024), step), expected)
+
+
+@pytest.mark.parametrize("method", ["lora", "full"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma2", "cohere"])
+def test_the_head_gives_the_same_through_onednn(architecture, method):
+    trainee, step = moved(architecture, method), examples()
+    if not has_plain_head(trainee):
+        pytest.skip("needs an x86 CPU")
+    path = trainees.chooser(trainee).for_loss(trainee).path
+    assert path.onednn
+    assert_same_step(step_by(path, step), step_alone(trainee, step))
 
 
 @pytest.mark.parametrize("method", PACKABLE)

@@ -14,7 +14,7 @@ from tuneoff.engine.paths.fast_generation import PackedGeneration
 from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.engine.paths.interface import GenerationPath, LossPath
 from tuneoff.engine.paths.merging import mergeable_layers
-from tuneoff.engine.paths.prepacking import prepackable_layers
+from tuneoff.engine.paths.onednn import has_plain_head, prepackable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration, PaddedLoss
 from tuneoff.engine.paths.room import has_room_to_copy
 from tuneoff.engine.paths.varlen import has_varlen
@@ -53,7 +53,11 @@ class Chooser:
         # Short probes are not padded to a long one, whose logits may be all that memory holds.
         frugal = PaddedLoss(trainee, max(*map(len, self.probes), _SHORT_PROBES_TOKENS))
         recompute = self.micro_batch_tokens is not None
-        fast = [PackedLoss(trainee, budget, varlen, recompute) for varlen in _where(has_varlen(trainee))]
+        fast = [
+            PackedLoss(trainee, budget, varlen, recompute, onednn)
+            for varlen in _where(has_varlen(trainee))
+            for onednn in _where(has_plain_head(trainee))
+        ]
         return self._first_sound(
             trainee, fast, lambda path: loss_mismatch(trainee, path, frugal, self.probes), reference
         )

@@ -14,8 +14,8 @@ from tuneoff.engine.paths.cache import Cache, Pass
 from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.interface import Finished, Request
 from tuneoff.engine.paths.merging import mergeable_layers, merged
+from tuneoff.engine.paths.onednn import prepackable_layers, prepacked
 from tuneoff.engine.paths.packing import shared_length
-from tuneoff.engine.paths.prepacking import prepackable_layers, prepacked
 from tuneoff.engine.trainee import Trainee
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.5

@@ -15,6 +15,7 @@ from torch import Tensor
 from tuneoff.engine.examples import Ids, Tokens
 from tuneoff.engine.paths.attention import packed_attention
 from tuneoff.engine.paths.interface import Scale, within_budget
+from tuneoff.engine.paths.onednn import through_onednn
 from tuneoff.engine.paths.packing import Pack, shared_length
 from tuneoff.engine.paths.recomputing import recomputing
 from tuneoff.engine.standin import returning
@@ -46,6 +47,7 @@ class PackedLoss:
     varlen: bool = False
     recompute: bool = False
     """Whether an example longer than a micro-batch must keep to its memory, at a cost in time."""
+    onednn: bool = False
 
     def backward(self, examples: Sequence[Tokens], scale: Scale) -> tuple[Tensor, int]:
         trained = sum(example.trained_count for example in examples)
@@ -133,7 +135,11 @@ class PackedLoss:
         causal_lm = self.trainee.causal_lm
         tokens_N = self.trainee.tensor(tokens)
         states = dataclasses.replace(output, last_hidden_state=hidden_ND[None])
-        with returning(causal_lm.get_decoder(), states), self.trainee.autocast():
+        with (
+            returning(causal_lm.get_decoder(), states),
+            through_onednn(causal_lm.get_output_embeddings()) if self.onednn else nullcontext(),
+            self.trainee.autocast(),
+        ):
             logits_NV = causal_lm(input_ids=tokens_N[None], use_cache=False).logits.squeeze(0)
         return _CrossEntropy.apply(logits_NV.float(), tokens_N)  # type: ignore[no-any-return]
 
