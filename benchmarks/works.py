@@ -38,9 +38,9 @@ def tuned(name, steps):
     """The studies on which the search and the forecast are judged."""
     return {
         "model": MODEL["name"],
-        "data": intents(name, test=1000),
+        "data": intents(name, validation=300, test=1000),
         "train": {"steps": steps, "batch_size": BATCH_SIZES[name], "lr": "auto"},
-        "generate": {"batch_size": 250},
+        "generate": {"stop": ["\n"], "batch_size": 250},
         "candidates": ["lora", "ia3", "full"],
         "seeds": 3,
         "keep": "none",

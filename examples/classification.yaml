@@ -1,4 +1,4 @@
-# Sort a bank's customer messages into 77 intents.
+# Sort a bank's customer messages into 77 intents. docs/worked-study.md goes through its result.
 # The data is BANKING77, by PolyAI (Casanueva et al. 2020, CC BY 4.0). Put train.csv and test.csv from
 # banking_data/ of github.com/PolyAI-LDN/task-specific-datasets in a folder banking77 beside this file.
 model: HuggingFaceTB/SmolLM2-135M
@@ -12,10 +12,10 @@ data:
 
 metric: exact
 
-train: {steps: 300, batch_size: 16, lr: auto}
-generate: {stop: ["\n"]}
+train: {steps: 100, batch_size: 64, lr: auto}
+generate: {stop: ["\n"], batch_size: 250}
 
-candidates: [lora, dora, ia3, ln-tuning, prompt-tuning, full]
+candidates: [lora, qlora, ia3, ln-tuning, prompt-tuning, full]
 
 seeds: 3
 margin: 0.03

@@ -65,16 +65,18 @@ def plain_loop(spec, batches):
     return measured(batches, ends, losses)
 
 
+def as_dataset(examples):
+    from datasets import Dataset
+
+    return Dataset.from_list(
+        [{"input_ids": each.ids.tolist(), "labels": labels_of(each)} for each in examples]
+    )
+
+
 def sft_trainer(spec, batches, folder, callbacks=(), **options):
     """It takes these batches in this order, so its grouping by length is already done."""
-    from datasets import Dataset
     from trl import SFTConfig, SFTTrainer
 
-    rows = [
-        {"input_ids": example.ids.tolist(), "labels": labels_of(example)}
-        for batch in batches
-        for example in batch
-    ]
     settings = {
         "use_cpu": DEVICE.type == "cpu",
         "bf16": False,
@@ -94,7 +96,7 @@ def sft_trainer(spec, batches, folder, callbacks=(), **options):
     return SFTTrainer(
         adapted_model(spec),
         SFTConfig(str(folder / "trl"), **(settings | options)),
-        train_dataset=Dataset.from_list(rows),
+        train_dataset=as_dataset(example for batch in batches for example in batch),
         processing_class=AutoTokenizer.from_pretrained(spec.model.name),
         callbacks=list(callbacks),
     )
