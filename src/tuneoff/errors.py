@@ -1,6 +1,6 @@
 """The exceptions that users see, and the wording they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
@@ -29,6 +29,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     names = list(by_folded.values())
     more = ", ..." if len(names) > _MOST_CHOICES_LISTED else ""
     return f"Choose from: {', '.join(names[:_MOST_CHOICES_LISTED])}{more}."
+
+
+def listed(phrases: Sequence[str], most: int = 4) -> str:
+    if len(phrases) > most:
+        phrases = [*phrases[: most - 1], f"{len(phrases) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -7,6 +7,7 @@ import math
 import os
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,22 @@ def to_json(value: Any, *, indent: int | None = None, sort_keys: bool = False) -
 
 def from_json(text: str | bytes) -> Any:
     return json.loads(text, object_hook=_untag_float)
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON decoder's `object_pairs_hook`. Without it, a repeated key silently loses a value."""
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is given twice; keep one")
+    return mapping
+
+
+def value_at(document: Any, *keys: str) -> Any:
+    """What nested mappings hold under these keys, or None where one is missing."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, Mapping) else None
+    return document
 
 
 def _tag_floats(value: Any) -> Any:

@@ -31,6 +31,10 @@ def settings(study, name="lora/r4"):
     ]
 
 
+def test_a_lone_override_needs_no_list(tmp_path):
+    assert load_experiments(experiment(tmp_path), "margin=0.25").margin == 0.25
+
+
 def test_all_twenty_keys_keep_their_meaning(tmp_path):
     params = {
         "model_id": "some/model",

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tuneoff import InputError, compare_runs, rescore, run_study
+from tuneoff.report.answers import read_answers
 from tuneoff.store import RunFolder
 
 
@@ -56,6 +57,18 @@ def test_an_edited_scorer_of_ones_own_is_not_taken_for_the_old_one(folder, tmp_p
     ):
         Path("mine.py").write_text(f"def score(output, reference):\n    return {test}\n")
         assert score(rescore(folder, "mine.py:score")) == pytest.approx(expected)
+
+
+def test_the_report_shows_the_answers_as_the_compared_scorer_judged_them(study, workers_here, tmp_path):
+    scorer = tmp_path / "mine.py"
+    settings = study(metric=f"{scorer}:score", train={"lr": 1e-3})
+    scorer.write_text("def score(output, reference):\n    return 1\n")
+    run_study(settings, tmp_path / "out", quiet=True)
+    scorer.write_text("def score(output, reference):\n    return 0.0\n")
+    rescore(tmp_path / "out", f"{scorer}:score")
+    scorer.write_text("def score(output, reference):\n    return 1\n")
+    comparison = run_study(settings, tmp_path / "out", quiet=True)
+    assert (score(comparison), read_answers(comparison)[0].scores.mean()) == (1, 1)
 
 
 def test_a_scorer_that_fails_half_way_changes_nothing(folder, tmp_path):

@@ -204,7 +204,7 @@ BROKEN = {
     "cut.jsonl": (GOOD + '{"text": "c", "label": "d"\n' + GOOD, "line 2: the row is not valid JSON"),
     "first-lacks-a-key.jsonl": ('{"text": "a"}\n' + GOOD, "line 1: there is no column 'label'"),
     "null.jsonl": (GOOD + '{"text": "a", "label": NaN}', "line 2: 'label' is empty"),
-    "key-twice.jsonl": ('{"text": "a", "label": 1, "label": 2}', "'label' comes twice"),
+    "key-twice.jsonl": ('{"text": "a", "label": 1, "label": 2}', "'label' is given twice"),
     "scalar.jsonl": (GOOD + "3", "line 2: a row must be a JSON object"),
     "half-emoji.jsonl": ('{"text": "\\ud83d", "label": "b"}', "line 1: .* half of a character"),
     "unclosed.json": ("[" + GOOD, "no closing"),

@@ -12,8 +12,8 @@ from tuneoff.compare.evidence import Entry, Evidence
 from tuneoff.compare.gather import gather
 from tuneoff.compare.limits import Limits
 from tuneoff.compare.pareto import pareto_front
-from tuneoff.compare.verdict import Judge, listed
-from tuneoff.errors import InputError, suggest
+from tuneoff.compare.verdict import Judge
+from tuneoff.errors import InputError, listed, suggest
 from tuneoff.files import StrPath
 from tuneoff.interop import ScoredRun, write_results
 from tuneoff.spec import MetricRef, Study, anchored_metric
@@ -73,6 +73,7 @@ def compare_runs(
         sources=tuple(dict.fromkeys(str(Path(path).resolve()) for path in paths)),
         prefer=prefer,
         limits=limits,
+        metric_fingerprint=scored_by.fingerprint if scored_by else None,
     )
 
 

@@ -99,6 +99,8 @@ class Comparison:
     """The paths that were compared, made absolute."""
     prefer: Preference = "memory"
     limits: Limits = Limits()  # noqa: RUF009 (frozen)
+    metric_fingerprint: str | None = None
+    """Tells apart two versions of a scorer that have one name."""
 
     def to_dict(self) -> dict[str, Any]:
         document: dict[str, Any] = _as_json(asdict(self))

@@ -9,8 +9,8 @@ from tuneoff.compare.decision import MORE_ITEMS, MORE_SEEDS, Outlook, Rule
 from tuneoff.compare.evidence import Entry
 from tuneoff.compare.intervals import Interval, Sample
 from tuneoff.compare.limits import Limits
+from tuneoff.errors import listed
 
-_MOST_NAMES = 4
 _CHEAPEST = {
     "memory": "needs the least memory",
     "size": "saves the smallest weights",
@@ -199,9 +199,3 @@ def _figure(value: float) -> str:
 
 def _names(entries: Sequence[Entry]) -> str:
     return listed([entry.name for entry in entries])
-
-
-def listed(phrases: list[str]) -> str:
-    if len(phrases) > _MOST_NAMES:
-        phrases = [*phrases[: _MOST_NAMES - 1], f"{len(phrases) - _MOST_NAMES + 1} others"]
-    return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))

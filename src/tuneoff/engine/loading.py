@@ -11,7 +11,7 @@ import huggingface_hub
 import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from tuneoff.engine.quantization import QUANTIZED, quantization_config, ready_to_train
+from tuneoff.engine.quantization import quantization_config, ready_to_train
 from tuneoff.errors import InputError
 from tuneoff.files import digest, file_digest
 from tuneoff.spec import ModelSettings
@@ -102,7 +102,7 @@ def load_model(settings: ModelSettings, device: torch.device) -> Any:
     # On a GPU, transformers would swap layers for code from the Hub, if it is in reach just then. Runs that
     # are compared must compute alike.
     options["use_kernels"] = False
-    quantized = settings.dtype in QUANTIZED
+    quantized = settings.is_quantized
     if quantized:
         options["quantization_config"] = quantization_config(settings)
     dtype = torch.float32 if quantized else parse_dtype(settings.dtype)

@@ -13,7 +13,7 @@ from tuneoff.engine.loading import load_tokenizer
 from tuneoff.engine.methods.quirks import needs_plain_weights
 from tuneoff.engine.methods.sizes import misfits
 from tuneoff.engine.optimizers import optimizer_name
-from tuneoff.engine.quantization import QUANTIZED, preload_bitsandbytes
+from tuneoff.engine.quantization import preload_bitsandbytes
 from tuneoff.engine.setup import make_trainable
 from tuneoff.engine.sharding import vet_sharding
 from tuneoff.errors import InputError, import_extra, suggest
@@ -39,7 +39,7 @@ def settle_precision(
     """Replace every `auto` with what this machine's device is fast at."""
     device = best_device()
     fast = str(fast_dtype(device)).removeprefix("torch.")
-    if model.dtype in QUANTIZED:
+    if model.is_quantized:
         preload_bitsandbytes()
         import_extra("bitsandbytes", "quant")
         if trains_all:
@@ -100,7 +100,7 @@ def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | Non
         raise InputError(" ".join(problems))
     _vet_prefix(spec)
     method, dtype = spec.method, spec.model.dtype
-    if dtype in QUANTIZED and needs_plain_weights(method.peft_type, method.options, dtype):
+    if spec.model.is_quantized and needs_plain_weights(method.peft_type, method.options, dtype):
         raise InputError(f"this method cannot adapt {dtype} weights. Give it `model: {{dtype: auto}}`.")
     try:
         with (

@@ -12,8 +12,6 @@ from tuneoff.errors import import_extra
 from tuneoff.spec import ModelSettings
 from tuneoff.toolkit import parse_dtype
 
-QUANTIZED = ("int8", "int4")
-
 
 def preload_bitsandbytes() -> None:
     """PEFT imports it whenever it is installed, so do that first, and on our terms.

@@ -26,7 +26,7 @@ _NEED_WHOLE_MATRICES = ("lora-fa", "riemannian")
 def vet_sharding(trainee: Trainee, spec: RunSpec) -> None:
     quirks = trainee.quirks
     obstacles = {
-        f"{spec.model.dtype} weights cannot be split": spec.model.dtype in ("int8", "int4"),
+        f"{spec.model.dtype} weights cannot be split": spec.model.is_quantized,
         "this optimizer reads whole matrices": spec.train.optimizer in _NEED_WHOLE_MATRICES,
         "this method reads whole matrices between passes": bool(
             quirks.own_penalty or quirks.extra_penalty or quirks.after_update

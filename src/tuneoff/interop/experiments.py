@@ -10,7 +10,7 @@ from tuneoff.files import StrPath
 from tuneoff.interop.columns import fit_columns
 from tuneoff.interop.folders import Experiment, read_tree
 from tuneoff.spec import Study, load_study
-from tuneoff.spec.load import overridden
+from tuneoff.spec.load import as_list, overridden
 from tuneoff.spec.yaml_text import read_yaml
 
 METAMATHQA_STUDY = Path(__file__).with_name("metamathqa.yaml")
@@ -34,7 +34,7 @@ def load_experiments(path: StrPath, overrides: Iterable[str] = ()) -> Study:
 
 def read_experiments(path: StrPath, overrides: Iterable[str] = ()) -> tuple[Study, list[str]]:
     """As `load_experiments`, with the warnings returned."""
-    overrides = list(overrides)
+    overrides = as_list(overrides)
     of_candidates = [text for text in overrides if text.strip().startswith(("candidates.", "candidates="))]
     general = [text for text in overrides if text not in of_candidates]
     task = read_yaml(METAMATHQA_STUDY)

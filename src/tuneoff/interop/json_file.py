@@ -1,11 +1,11 @@
 """Someone's JSON file, read however it was saved and within limits."""
 
 import json
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from tuneoff.errors import InputError
+from tuneoff.files import unique_keys
 
 MOST_BYTES = 8 << 20
 MOST_DEPTH = 32
@@ -17,7 +17,7 @@ def read_object(path: Path) -> dict[str, Any]:
     if not (text := _read_text(path)).strip():
         raise InputError(f"{path} is empty. Restore it, or remove it.")
     try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        document = json.loads(text, object_pairs_hook=unique_keys)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}: this is not JSON ({error.msg}). "
@@ -52,14 +52,6 @@ def _read_text(path: Path) -> str:
         except UnicodeDecodeError:
             continue
     raise InputError(f"{path} is not text in an encoding that can be told. Save it as UTF-8.")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is given twice; keep one")
-    return mapping
 
 
 def _too_deep(document: Any) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuneoff.errors import InputError
+from tuneoff.files import value_at
 from tuneoff.interop.folders import FULL_FINE_TUNING
 from tuneoff.interop.params import training_params
 from tuneoff.interop.result_schema import Addendum
@@ -44,7 +45,7 @@ def result_document(run: ScoredRun) -> Row:
             "total_time": result.total_seconds,
             "experiment_name": run.name if "/" in run.name else f"{method}/{run.name}",
             # A release has no branch, and PEFT counts as a main result only what says `main`.
-            "peft_branch": _at(result.provenance, "versions", "peft", "branch") or MAIN_BRANCH,
+            "peft_branch": value_at(result.provenance, "versions", "peft", "branch") or MAIN_BRANCH,
             "train_config": params,
             "peft_config": spec.method.options | adapter if peft_type else None,
             "error_msg": result.cause or "",
@@ -74,7 +75,7 @@ def _log(folder: RunFolder) -> MetricsLog:
 
 def _prompt(folder: RunFolder) -> str | None:
     try:
-        prompt = _at(StudyFolder.around(folder).read_manifest().study, "data", "prompt")
+        prompt = value_at(StudyFolder.around(folder).read_manifest().study, "data", "prompt")
     except DamagedError:
         return None
     return prompt if isinstance(prompt, str) else None
@@ -121,8 +122,8 @@ def _test(run: ScoredRun, result: Result, log: MetricsLog) -> Row:
 
 def _meta_info(run: ScoredRun, spec: RunSpec, result: Result) -> Row:
     found = result.provenance
-    system, _, release = (_at(found, "system", "platform") or "").partition("-")
-    build = _at(found, "torch_build") or {}
+    system, _, release = (value_at(found, "system", "platform") or "").partition("-")
+    build = value_at(found, "torch_build") or {}
     addendum = Addendum(
         status=result.status,
         metric=run.metric,
@@ -131,14 +132,14 @@ def _meta_info(run: ScoredRun, spec: RunSpec, result: Result) -> Row:
         device_shared=result.device_shared,
     )
     return {
-        "model_info": _revision(_at(spec.origin, "model")),
+        "model_info": _revision(value_at(spec.origin, "model")),
         # The schema names the training and the test data after PEFT's task.
         "dataset_info": {
-            "metamath": _revision(_at(spec.origin, "data", "train")),
-            "gsm8k": _revision(_at(spec.origin, "data", "test")),
+            "metamath": _revision(value_at(spec.origin, "data", "train")),
+            "gsm8k": _revision(value_at(spec.origin, "data", "test")),
         },
         "package_info": {
-            f"{package}-{key}": _at(found, "versions", package, ours)
+            f"{package}-{key}": value_at(found, "versions", package, ours)
             for package in _PACKAGES
             for key, ours in (("version", "version"), ("commit-hash", "commit"))
         },
@@ -147,7 +148,7 @@ def _meta_info(run: ScoredRun, spec: RunSpec, result: Result) -> Row:
             "release": release or None,
             "version": None,
             "machine": None,
-            "processor": _at(found, "system", "cpu"),
+            "processor": value_at(found, "system", "cpu"),
             "accelerator": result.hardware,
         },
         "pytorch_info": ", ".join(f"{key} {value}" for key, value in build.items() if value) or None,
@@ -156,13 +157,10 @@ def _meta_info(run: ScoredRun, spec: RunSpec, result: Result) -> Row:
 
 
 def _revision(origin: Any) -> Row:
-    return {"sha": _at(origin, "commit") or _at(origin, "sha256"), "created_at": _at(origin, "created_at")}
-
-
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+    return {
+        "sha": value_at(origin, "commit") or value_at(origin, "sha256"),
+        "created_at": value_at(origin, "created_at"),
+    }
 
 
 def _sum(values: Iterator[float | None]) -> float | None:

@@ -47,7 +47,7 @@ class Answers:
 
 def read_answers(comparison: Comparison) -> list[Answers]:
     """In rank order, of those that stored their outputs. PEFT's files hold none."""
-    found = (_read(summary, comparison.metric) for summary in ranked(comparison) if summary.score)
+    found = (_read(summary, comparison.metric_fingerprint) for summary in ranked(comparison) if summary.score)
     return [answers for answers in found if answers]
 
 
@@ -56,12 +56,12 @@ def are_graded(answers: Sequence[Answers], *, higher_is_better: bool) -> bool:
     return higher_is_better and all(each.scores.min() >= 0 and each.scores.max() <= 1 for each in answers)
 
 
-def _read(summary: CandidateSummary, metric: str) -> Answers | None:
+def _read(summary: CandidateSummary, fingerprint: str | None) -> Answers | None:
     folders = [folder for path in summary.runs if (folder := RunFolder(Path(path))).exists()]
     try:
         finished = [folder for folder in folders if folder.read_result().status == "done"]
         specs = [folder.read_spec() for folder in finished]
-        seeds = [_read_seed(folder, metric) for folder in finished]
+        seeds = [_read_seed(folder, fingerprint) for folder in finished]
     except (InputError, ValueError):  # Only if the folder changed after it was compared.
         return None
     if len({len(rows) for rows in seeds}) != 1:
@@ -82,10 +82,10 @@ def _read(summary: CandidateSummary, metric: str) -> Answers | None:
     )
 
 
-def _read_seed(folder: RunFolder, metric: str) -> list[tuple[Prediction, float, bool]]:
+def _read_seed(folder: RunFolder, fingerprint: str | None) -> list[tuple[Prediction, float, bool]]:
     """Each prediction with its score under this metric and whether it was parsed, in the order of the ids."""
     rows = folder.read_predictions()
-    if rescored := [each for each in folder.read_rescored() if each.metric.name == metric]:
+    if rescored := [each for each in folder.read_rescored() if each.metric.fingerprint == fingerprint]:
         judged = list(zip(rows, rescored[-1].scores, rescored[-1].parsed, strict=True))
     else:
         judged = [(row, row.score, row.parsed) for row in rows]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tuneoff.compare import Comparison
+from tuneoff.errors import listed
 from tuneoff.report.table import ranked
-from tuneoff.report.text import listed
 
 _NOTABLE_SHARE = 0.05
 _JOBS = {"train": "trained", "generate": "generated"}

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from tuneoff.errors import InputError
+from tuneoff.errors import InputError, listed
 from tuneoff.report.caveats import Caveat
 from tuneoff.report.table import MEASURES, Measure, Row, Table, table_of
-from tuneoff.report.text import format_count, listed
-from tuneoff.report.traces import Trace, load_log, number, trace_of_log
+from tuneoff.report.text import format_count
+from tuneoff.report.traces import Trace, number, trace_of_log
 from tuneoff.store import RunFolder, StudyFolder
-from tuneoff.telemetry import MetricsLog
+from tuneoff.telemetry import MetricsLog, read_log
 from tuneoff.telemetry.console import format_seconds
+from tuneoff.telemetry.log import is_log
 
-_HEADER_START = b'{"_kind": "header"'
 _MEASURES = {
     measure.key: measure
     for measure in (
@@ -50,17 +50,17 @@ def logs_at(path: Path) -> list[Path]:
     """The log itself, or the logs in a folder and its children. Stored runs are for `compare_runs`."""
     try:
         if not path.is_dir():
-            return [path] if path.exists() and (path.suffix == ".jsonl" or _is_log(path)) else []
+            return [path] if path.exists() and (path.suffix == ".jsonl" or is_log(path)) else []
         if StudyFolder(path).exists() or RunFolder(path).exists():
             return []
         files = sorted([*path.glob("*.jsonl"), *path.glob("*/*.jsonl")])
-        return [file for file in files if _is_log(file) and not RunFolder(file.parent).exists()]
+        return [file for file in files if is_log(file) and not RunFolder(file.parent).exists()]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
 
 def read_logs(paths: Sequence[Path]) -> tuple[Log, ...]:
-    read = {path: load_log(path) for path in dict.fromkeys(path.resolve() for path in paths)}
+    read = {path: read_log(path) for path in dict.fromkeys(path.resolve() for path in paths)}
     logs = []
     for name, (path, log) in zip(_names(read), read.items(), strict=True):
         if not (log.windows or log.events or log.phases):
@@ -121,13 +121,6 @@ def log_caveats(logs: Sequence[Log]) -> Iterator[Caveat]:
         yield Caveat("note", f"Times and memory come from different hardware ({listed(hardware)}).")
     if len({log.values["steps"] for log in logs}) > 1:
         yield Caveat("note", "The logs cover different numbers of steps.")
-
-
-def _is_log(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_HEADER_START)) == _HEADER_START
 
 
 def _names(logs: dict[Path, MetricsLog]) -> list[str]:

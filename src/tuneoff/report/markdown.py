@@ -1,25 +1,16 @@
 """The report as Markdown, for a pull request or a wiki: everything but the charts."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from tuneoff.report.answers import FATES
 from tuneoff.report.bars import Bars, fate_bars, time_bars
 from tuneoff.report.document import Document
 from tuneoff.report.duels import Attempt, Duels
+from tuneoff.report.markup import bullets, escaped, fenced, tabulated
 from tuneoff.report.table import NOT_MEASURED, Row, Table, fronts
-from tuneoff.report.text import one_line, printable
 
 _MOST_EXAMPLES = 3
 _MOST_RIVALS = 10
-_MARKUP = re.compile(
-    r"[\\`*\[\]|~$#@]"
-    r"|(?<![^\W_])_|_(?![^\W_])"  # Inside a word an underscore means nothing.
-    r"|:(?=\S)|(?<=www)\.",  # Bare links and emoji.
-    re.IGNORECASE,
-)
-_LIST_MARKER = re.compile(r"^(\d*)([-+]|[.)](?=\s|$))")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def render_markdown(document: Document) -> str:
@@ -28,16 +19,16 @@ def render_markdown(document: Document) -> str:
 
 def _blocks(document: Document) -> Iterator[str]:
     comparison = document.comparison
-    yield f"# {_text(document.title)}"
-    yield _text(document.headline)
+    yield f"# {escaped(document.title)}"
+    yield escaped(document.headline)
     yield from map(_ranking, document.tables)
     if comparison and document.scoring:
-        yield _text(document.scoring)
+        yield escaped(document.scoring)
         if lines := fronts(comparison):
-            yield _bullets(lines)
+            yield bullets(lines)
     if document.caveats:
         yield "## Bear in mind"
-        yield _bullets(caveat.text for caveat in document.caveats)
+        yield bullets(caveat.text for caveat in document.caveats)
     if document.duels:
         yield from _duels(document.duels)
     if comparison and (fates := fate_bars(document.answers, higher_is_better=comparison.higher_is_better)):
@@ -46,10 +37,10 @@ def _blocks(document: Document) -> Iterator[str]:
         yield from ("## Where the time went", _bars(times))
     yield "## Provenance"
     if document.facts:
-        yield _bullets(f"{label}: {value}" for label, value in document.facts.items())
-    yield _code("\n".join([*(recipe.command for recipe in document.recipes), document.command]), "sh")
+        yield bullets(f"{label}: {value}" for label, value in document.facts.items())
+    yield fenced("\n".join([*(recipe.command for recipe in document.recipes), document.command]), "sh")
     for recipe in document.recipes:
-        yield from ("The study, with its defaults filled in:", _code(recipe.study, "yaml"))
+        yield from ("The study, with its defaults filled in:", fenced(recipe.study.rstrip(), "yaml"))
 
 
 def _ranking(table: Table) -> str:
@@ -63,7 +54,7 @@ def _ranking(table: Table) -> str:
         for row in table.rows
     ]
     titles = ["Candidate" if scored else "Log", *scored, *(measure.title for measure in table.measures)]
-    return _table(titles, rows)
+    return tabulated(titles, rows)
 
 
 def _score_cells(row: Row) -> tuple[str, str]:
@@ -74,14 +65,14 @@ def _score_cells(row: Row) -> tuple[str, str]:
 
 def _duels(duels: Duels) -> Iterator[str]:
     first, second = duels.names[:2]
-    yield f"## {_text(first)}, item by item"
+    yield f"## {escaped(first)}, item by item"
     yield f"Out of {duels.item_count:,} test items. One is gained where the mean over seeds is better."
     rows = []
     for rival, name in enumerate(duels.names[1 : _MOST_RIVALS + 1], 1):
         gap = duels.differences[0, rival]
         difference = f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
         rows.append([name, _count(duels.gained[0][rival]), _count(duels.gained[rival][0]), difference])
-    yield _table(["Against", "Gained", "Lost", "Difference (95% interval)"], rows)
+    yield tabulated(["Against", "Gained", "Lost", "Difference (95% interval)"], rows)
 
     examples = []
     prompted = any(item.prompt for item in duels.items)
@@ -92,7 +83,7 @@ def _duels(duels: Duels) -> Iterator[str]:
                 [f"{item.id} ({change})", *[item.prompt or ""] * prompted, item.reference, *replies]
             )
     if examples:
-        yield _table(["Item", *["Prompt"] * prompted, "Reference", first, second], examples, align="---")
+        yield tabulated(["Item", *["Prompt"] * prompted, "Reference", first, second], examples, align="---")
 
 
 def _count(by_fate: Sequence[int]) -> str:
@@ -111,24 +102,4 @@ def _bars(bars: Bars) -> str:
     for bar in bars.bars:
         texts = {segment.label: segment.text for segment in bar.segments}
         rows.append([bar.name, *(texts.get(label, NOT_MEASURED) for label in bars.legend)])
-    return _table(["", *bars.legend], rows)
-
-
-def _table(titles: Sequence[str], rows: Iterable[Sequence[str]], align: str = "---:") -> str:
-    head, *body = ([_text(cell, starts_line=False) for cell in row] for row in (titles, *rows))
-    lines = [head, ["---", *[align] * (len(titles) - 1)], *body]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {_text(line)}" for line in lines)
-
-
-def _code(text: str, language: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
-
-
-def _text(text: str, *, starts_line: bool = True) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", one_line(text).strip()).translate(_ENTITIES)
-    return _LIST_MARKER.sub(r"\1\\\2", escaped) if starts_line else escaped
+    return tabulated(["", *bars.legend], rows)

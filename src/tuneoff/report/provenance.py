@@ -10,9 +10,10 @@ from typing import Any
 import yaml
 
 from tuneoff.compare import Comparison
-from tuneoff.errors import InputError
+from tuneoff.errors import InputError, listed
+from tuneoff.files import value_at
 from tuneoff.interop import PeftResult
-from tuneoff.report.text import clipped, listed
+from tuneoff.report.text import clipped
 from tuneoff.spec import RunSpec
 from tuneoff.store import Result, StudyFolder
 
@@ -36,17 +37,17 @@ def merged(facts: Iterable[Fact]) -> dict[str, str]:
     values: dict[str, dict[str, None]] = {}
     for label, value in facts:
         values.setdefault(label, {})[clipped(value, _MOST_CHARACTERS)] = None
-    lines = {label: listed(list(each)) for label, each in values.items()}
+    lines = {label: listed(list(each), most=6) for label, each in values.items()}
     if days := sorted(values.get("Started", ())):
         lines["Started"] = " to ".join(dict.fromkeys([days[0], days[-1]]))
     return lines
 
 
 def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
-    commit = _at(spec.origin, "model", "commit")
+    commit = value_at(spec.origin, "model", "commit")
     trained = spec.role != "baseline"
     return _known(
-        ("Model", _at(spec.origin, "model", "name") or spec.model.name),
+        ("Model", value_at(spec.origin, "model", "name") or spec.model.name),
         ("Model commit", commit) if commit else ("Model digest", spec.model_digest[:16]),
         ("Weights", spec.model.dtype),
         *((f"{split.capitalize()} data", _source(spec, split)) for split in ("train", "validation", "test")),
@@ -61,12 +62,15 @@ def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
 def facts_of_peft(peft: PeftResult, meta: Mapping[str, Any]) -> tuple[Fact, ...]:
     return _known(
         ("Model", peft.model),
-        ("Model commit", _at(meta, "model_info", "sha")),
+        ("Model commit", value_at(meta, "model_info", "sha")),
         ("Test data", peft.test_data),
         ("Seeds", peft.seed is not None and str(peft.seed)),
         ("Hardware", peft.result.hardware),
         ("Started", (peft.result.started_at or "")[:10]),
-        *((name, _at(meta, "package_info", f"{name}-version")) for name in ("torch", "transformers", "peft")),
+        *(
+            (name, value_at(meta, "package_info", f"{name}-version"))
+            for name in ("torch", "transformers", "peft")
+        ),
     )
 
 
@@ -76,7 +80,7 @@ def facts_of_log(header: Mapping[str, Any]) -> tuple[Fact, ...]:
     except (KeyError, TypeError, ValueError, OverflowError, OSError):
         day = None
     return _known(
-        ("Hardware", _at(header, "hardware", "device_name")),
+        ("Hardware", value_at(header, "hardware", "device_name")),
         ("Started", day),
         *_software(header.get("versions"), header.get("hardware")),
     )
@@ -112,7 +116,7 @@ def report_command(comparison: Comparison | None, logs: Sequence[Path], *, name_
 
 
 def _source(spec: RunSpec, split: str) -> str | None:
-    source = _at(spec.origin, "data", split)
+    source = value_at(spec.origin, "data", split)
     if not isinstance(source, dict):
         return None
     place = " at ".join(str(source[key]) for key in ("path", "commit") if source.get(key))
@@ -122,17 +126,11 @@ def _source(spec: RunSpec, split: str) -> str | None:
 
 def _software(versions: Any, system: Any) -> Iterator[tuple[str, Any]]:
     for name in versions if isinstance(versions, dict) else ():
-        version, commit = _at(versions, name, "version"), _at(versions, name, "commit")
+        version, commit = value_at(versions, name, "version"), value_at(versions, name, "commit")
         yield name, f"{version} (commit {str(commit)[:12]})" if commit else version
-    yield "Python", _at(system, "python")
-    yield "System", _at(system, "platform")
+    yield "Python", value_at(system, "python")
+    yield "System", value_at(system, "platform")
 
 
 def _known(*facts: tuple[str, Any]) -> tuple[Fact, ...]:
     return tuple((label, str(value)) for label, value in facts if value)
-
-
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tuneoff.compare import CandidateSummary, Comparison, Interval
 from tuneoff.report.text import format_count, format_duration
-from tuneoff.telemetry.console import format_bytes
+from tuneoff.telemetry.console import format_bytes, format_rate
 
 NOT_MEASURED = "-"
 _FRONTS = {"peak_memory_bytes": "memory", "checkpoint_bytes": "saved size", "train_seconds": "training time"}
@@ -23,10 +23,6 @@ class Measure:
         if value is None:
             return NOT_MEASURED
         return self.spell(value) if math.isfinite(value) else str(value)
-
-
-def format_rate(per_second: float) -> str:
-    return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
 
 
 MEASURES = {

@@ -1,7 +1,6 @@
 """Names and figures as people read them."""
 
 import re
-from collections.abc import Sequence
 
 # Control characters, and those that reorder what follows them.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,9 +35,3 @@ def clipped(text: str, most: int) -> str:
         return text
     head = most // 3
     return f"{text[:head]} [… {len(text) - most:,} characters …] {text[head - most :]}"
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

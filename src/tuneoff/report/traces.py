@@ -51,13 +51,6 @@ def read_trace(path: Path) -> Trace:
         return Trace()
 
 
-def load_log(path: Path) -> MetricsLog:
-    try:
-        return read_log(path)
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged: it has a line that no Recorder wrote.") from error
-
-
 def trace_of_log(log: MetricsLog) -> Trace:
     seconds: dict[str, float] = {}
     steps = (
@@ -81,7 +74,7 @@ def number(value: Any) -> float | None:
 def _of_folder(folder: RunFolder) -> Trace:
     spec, result = folder.read_spec(), folder.read_result()
     try:
-        log = load_log(folder.metrics)
+        log = read_log(folder.metrics)
         curves = _curves([*log.windows, *log.events])
     except InputError:
         curves = {}

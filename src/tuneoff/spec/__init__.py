@@ -4,6 +4,8 @@ from tuneoff.spec.data import DataSettings, Source, SplitName
 from tuneoff.spec.load import StudyLike, anchored_metric, load_study
 from tuneoff.spec.run import DataRef, Method, MetricRef, RunSpec
 from tuneoff.spec.study import (
+    CHECKPOINT_SECONDS,
+    QUANTIZED,
     Candidate,
     ForgettingSettings,
     GenerateSettings,
@@ -14,6 +16,8 @@ from tuneoff.spec.study import (
 )
 
 __all__ = [
+    "CHECKPOINT_SECONDS",
+    "QUANTIZED",
     "Candidate",
     "DataRef",
     "DataSettings",

@@ -31,7 +31,7 @@ def load_study(study: StudyLike, overrides: Iterable[str] = ()) -> Study:
             f"{origin} is not a study: it should be YAML with at least `model` and `data.train`."
         )
     of_grid_candidates = []
-    for override in [overrides] if isinstance(overrides, str) else overrides:
+    for override in as_list(overrides):
         try:
             written = overridden(written, [override], folder)
         except NoSuchCandidateError:
@@ -40,6 +40,11 @@ def load_study(study: StudyLike, overrides: Iterable[str] = ()) -> Study:
     if of_grid_candidates:
         written = expanded(Study.parse(overridden(written, of_grid_candidates, folder), origin), origin)
     return _anchored(Study.parse(written, origin), folder)
+
+
+def as_list(overrides: Iterable[str]) -> list[str]:
+    """A lone string is one override, and not one for each of its letters."""
+    return [overrides] if isinstance(overrides, str) else list(overrides)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

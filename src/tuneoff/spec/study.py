@@ -10,6 +10,9 @@ from tuneoff.spec.data import DataSettings, Source
 from tuneoff.spec.section import Count, NonNegative, NotBoolean, Positive, Section
 
 MOST_SEEDS = 100
+QUANTIZED = ("int8", "int4")
+CHECKPOINT_SECONDS = 300
+_GREEDY = {"do_sample": False, "num_beams": 1, "use_cache": True}
 DEFAULT_CANDIDATES = ("lora", "ia3", "full")
 Seed = Annotated[int, Field(ge=0, lt=2**32), NotBoolean]
 FloatType = Literal["float32", "bfloat16", "float16"]
@@ -66,6 +69,10 @@ class ModelSettings(Section):
     @classmethod
     def _from_name(cls, given: Any) -> Any:
         return {"name": str(given)} if isinstance(given, str | Path) else given
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype in QUANTIZED
 
 
 class TrainSettings(Section):
@@ -138,6 +145,10 @@ class GenerateSettings(Section):
     """At most this many outputs are generated at once."""
     options: PassedOptions = {}
     """Passed to transformers' `generate`, such as `do_sample`. Without any, decoding is greedy."""
+
+    @property
+    def is_greedy(self) -> bool:
+        return all(_GREEDY.get(key) == value for key, value in self.options.items())
 
 
 class ForgettingSettings(Section):

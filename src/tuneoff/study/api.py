@@ -15,6 +15,7 @@ from tuneoff.files import StrPath, digest
 from tuneoff.interop import fit_columns, read_experiments
 from tuneoff.report import format_duration, save_report
 from tuneoff.spec import Study, StudyLike, load_study
+from tuneoff.spec.load import as_list
 from tuneoff.store import StudyFolder
 from tuneoff.study.audit import Audit, audit_of
 from tuneoff.study.budget import fit, parse_duration
@@ -50,7 +51,7 @@ def run_study(
         ray: the address of a Ray cluster that is to carry out the runs.
     """
     seconds = None if budget is None else parse_duration(budget)
-    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    overrides = as_list(overrides)
     command = _command(study, out, overrides, seconds)
     folder = StudyFolder(Path(out).absolute())
     with (
@@ -82,14 +83,14 @@ def prepare_study(
 
     A candidate's final runs follow from its search, so call this again until it returns none.
     """
-    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    overrides = as_list(overrides)
     folder = StudyFolder(Path(out).absolute())
     with Display(quiet=quiet) as display, _planned(study, overrides, folder, display) as plan:
         ledger = Ledger(folder, retry_failed=retry_failed)
         specs = ledger.waiting(Runner(plan, ledger, _command(study, out, overrides)).agenda().ready)
         for spec in specs:
-            folder.run_for(spec).reset(spec)
-        return [folder.run_for(spec).path for spec in specs]
+            ledger.run_for(spec).reset(spec)
+        return [ledger.run_for(spec).path for spec in specs]
 
 
 def check_study(
@@ -179,7 +180,7 @@ def _within_budget(plan: "Plan", seconds: float, dispatcher: Dispatcher) -> "Pla
     for candidate in plan.candidates:
         spec = candidate.forecast()
         if (result := dispatcher.ledger.result(spec)).status in ("failed", "canceled"):
-            dispatcher.ledger.folder.run_for(spec).reset(spec)
+            dispatcher.ledger.run_for(spec).reset(spec)
             raise InputError(
                 f"--budget: {candidate.name} failed before it could be timed. {result.cause} "
                 "Try again, or leave that candidate out."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tuneoff.errors import InputError
 from tuneoff.spec import RunSpec
-from tuneoff.store import DamagedError, Result, StudyFolder
+from tuneoff.store import DamagedError, Result, RunFolder, StudyFolder
 from tuneoff.store.scores import read_test_scores
 from tuneoff.study.launch import Job, Launcher
 from tuneoff.study.progress import Display
@@ -31,12 +31,19 @@ class Ledger:
         self.attempted: set[str] = set()
         self._to_repeat = {"pending", "canceled"} | ({"failed", "out_of_memory"} if retry_failed else set())
         self._done: dict[str, Result] = {}
+        self._runs: dict[str, RunFolder] = {}
+
+    def run_for(self, spec: RunSpec) -> RunFolder:
+        """Looked up once, since that lists every run, and each agenda asks for all of them."""
+        if spec.id not in self._runs:
+            self._runs[spec.id] = self.folder.run_for(spec)
+        return self._runs[spec.id]
 
     def result(self, spec: RunSpec) -> Result:
         """A damaged run counts as pending, and so is done again."""
         if spec.id in self._done:
             return self._done[spec.id]
-        run = self.folder.run_for(spec)
+        run = self.run_for(spec)
         try:
             result = run.read_result()
             if result.status == "done":
@@ -79,7 +86,7 @@ class Dispatcher:
         waiting = self.ledger.waiting(agenda.ready)
         self.display.expect([*waiting, *agenda.later])
         for spec in waiting:
-            folder = self.ledger.folder.run_for(spec)
+            folder = self.ledger.run_for(spec)
             folder.reset(spec)
             job = self.launcher.start(spec, folder)
             if job is None:
@@ -107,7 +114,7 @@ class Dispatcher:
         """Every run would meet this fault, and none should be remembered as failed once it is mended."""
         for spec in self._ended:
             if self.ledger.result(spec).cause == cause:
-                self.ledger.folder.run_for(spec).reset(spec)
+                self.ledger.run_for(spec).reset(spec)
 
     def _stop(self) -> None:
         try:

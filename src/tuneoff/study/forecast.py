@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tuneoff.files import size_bytes
-from tuneoff.spec import RunSpec, SplitName
+from tuneoff.spec import CHECKPOINT_SECONDS, RunSpec, SplitName
 from tuneoff.store import Pace, Result, Status, StudyFolder
 from tuneoff.tasks import Tokenized, TokenizedSplit
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 # A run keeps two checkpoints and writes a third. A search keeps one for each surviving rate beside those.
 _CHECKPOINTS_AT_ONCE = {"final": 3, "search": 6}
-_CHECKPOINT_SECONDS = 300
 _BYTES_PER_PREDICTION = 120
 _BYTES_PER_TOKEN = 4
 
@@ -159,7 +158,7 @@ class _Costs:
     def before_the_test(self) -> float:
         training = self.spec.steps * self.pace.step_seconds
         every = self.spec.train.checkpoint_every
-        checkpoints = (self.spec.steps // every if every else training // _CHECKPOINT_SECONDS) + 0.5
+        checkpoints = (self.spec.steps // every if every else training // CHECKPOINT_SECONDS) + 0.5
         return (
             self.start_up()
             + training

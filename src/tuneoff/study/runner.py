@@ -68,13 +68,13 @@ class Runner:
         )
 
     def _name(self, spec: RunSpec) -> str:
-        return self.ledger.folder.run_for(spec).path.name
+        return self.ledger.run_for(spec).path.name
 
     def _discard_weights(self, finals: list[RunSpec]) -> None:
         keep = self.plan.study.keep
         if keep == "all":
             return
-        results = {self.ledger.folder.run_for(spec): self.ledger.result(spec) for spec in finals}
+        results = {self.ledger.run_for(spec): self.ledger.result(spec) for spec in finals}
         best = best_on_validation(results, self.plan.baseline.metric.higher_is_better)
         for folder, result in results.items():
             if result.status != "pending" and (keep == "none" or folder != best):

@@ -55,7 +55,7 @@ class Console:
                 parts.append(f"{label} {_formatted(row[key], spec)}")
         parts.append(f"{format_seconds(row['step_seconds'])}/step")
         if rate := row["tokens_per_second"]:
-            parts.append(f"{rate:,.0f} tokens/s" if rate >= 100 else f"{rate:.3g} tokens/s")
+            parts.append(f"{format_rate(rate)} tokens/s")
         if row["mfu"] is not None:
             source = "" if row["mfu_peak"] == "data sheet" else f" of {row['mfu_peak']} peak"
             parts.append(f"MFU {100 * row['mfu']:.3g}%{source}")
@@ -76,6 +76,10 @@ def format_seconds(seconds: float) -> str:
     if seconds >= 100:
         return f"{seconds:,.0f} s"
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def format_rate(per_second: float) -> str:
+    return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
 
 
 def format_bytes(size: float) -> str:

@@ -6,6 +6,7 @@ held beyond this step, so a resume never has to rewrite it.
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -42,16 +43,21 @@ def read_log(path: StrPath) -> MetricsLog:
     header: Row = {}
     summary = None
     rows: dict[str, list[Row]] = {"window": [], "event": [], "phase": []}
-    for kind, row in _read_rows(path):
-        if kind == "header":
-            header, summary = row, None
-            for kept in rows.values():
-                kept[:] = [old for old in kept if old["step"] <= row["step"]] if row["step"] else []
-        elif kind == "summary":
-            summary = Summary.from_dict(row)
-        elif kind in rows:
-            rows[kind].append(row)
+    with _explained(path):
+        for kind, row in _read_rows(path):
+            if kind == "header":
+                header, summary = row, None
+                for kept in rows.values():
+                    kept[:] = [old for old in kept if old["step"] <= row["step"]] if row["step"] else []
+            elif kind == "summary":
+                summary = Summary.from_dict(row)
+            elif kind in rows:
+                rows[kind].append(row)
     return MetricsLog(header, rows["window"], rows["event"], rows["phase"], summary)
+
+
+def is_log(path: Path) -> bool:
+    return path.is_file() and _start_of(path) == _HEADER_START
 
 
 class LogWriter:
@@ -62,9 +68,7 @@ class LogWriter:
         self.earlier_header: Row = {}
         try:
             if path.exists():
-                for kind, row in _read_rows(path):
-                    if kind == "header":
-                        self.earlier_header = row
+                self.earlier_header = read_log(path).header
                 _drop_torn_line(path)
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("ab")
@@ -81,20 +85,28 @@ class LogWriter:
         self._file.close()
 
 
+def _start_of(path: StrPath) -> bytes:
+    with Path(path).open("rb") as file:
+        return file.read(len(_HEADER_START))
+
+
 def _read_rows(path: StrPath) -> Iterator[tuple[str, Row]]:
+    if not _HEADER_START.startswith(_start_of(path)):
+        raise InputError(f"{path} is not a tuneoff metrics log. Name another file.")
+    for row in read_jsonl(path):
+        kind = row.pop("_kind")
+        if kind == "header" and row["version"] > VERSION:
+            raise InputError(
+                f"{path} has log format {row['version']}, and this tuneoff reads up to {VERSION}. "
+                "Upgrade tuneoff."
+            )
+        yield kind, row
+
+
+@contextmanager
+def _explained(path: StrPath) -> Iterator[None]:
     try:
-        with Path(path).open("rb") as file:
-            start = file.read(len(_HEADER_START))
-        if not _HEADER_START.startswith(start):
-            raise InputError(f"{path} is not a tuneoff metrics log. Name another file.")
-        for row in read_jsonl(path):
-            kind = row.pop("_kind")
-            if kind == "header" and row["version"] > VERSION:
-                raise InputError(
-                    f"{path} has log format {row['version']}, and this tuneoff reads up to {VERSION}. "
-                    "Upgrade tuneoff."
-                )
-            yield kind, row
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except InputError:

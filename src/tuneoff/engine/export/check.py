@@ -20,7 +20,6 @@ from tuneoff.store import Prediction
 from tuneoff.tasks import Metric, TokenizedSplit, decode_output, get_metric
 
 _MOST_ITEMS = 64
-_GREEDY = {"do_sample": False, "num_beams": 1, "use_cache": True}
 _STOCK = Chooser("reference", probes=())
 # The first of each pair holds where everything is computed in float32, and the second elsewhere.
 _LOSS_TOLERANCES = (1e-3, 5e-2)
@@ -101,7 +100,7 @@ class Reloaded:
     @property
     def is_greedy(self) -> bool:
         """Otherwise chance or the batch has a say in an output, and the logits cannot explain it."""
-        return all(_GREEDY.get(key) == value for key, value in self.trained.spec.generate.options.items())
+        return self.trained.spec.generate.is_greedy
 
     def _by_loss(self, split: TokenizedSplit) -> list[Prediction]:
         return evaluate.predict_by_loss(

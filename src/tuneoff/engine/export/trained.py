@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tuneoff.engine.quantization import QUANTIZED
 from tuneoff.errors import InputError
 from tuneoff.spec import ModelSettings, RunSpec
 from tuneoff.store import Prediction, RunFolder, StudyFolder
@@ -42,7 +41,7 @@ class Trained:
 
     @property
     def is_quantized(self) -> bool:
-        return self.spec.model.dtype in QUANTIZED
+        return self.spec.model.is_quantized
 
     @property
     def in_float32(self) -> bool:

@@ -28,7 +28,6 @@ PathT = TypeVar("PathT")
 _MICRO_BATCH_TOKENS_ON_CPU = 768
 _MICRO_BATCH_TOKENS_ELSEWHERE = 8192
 _SHORT_PROBES_TOKENS = 64
-_GREEDY = {"do_sample": False, "num_beams": 1, "use_cache": True}
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Chooser:
         reference = PaddedGeneration(trainee, settings.batch_size, stop_ids, settings.options)
         if self.backend == "reference":
             return Choice(reference, "reference")
-        if not all(_GREEDY.get(key) == value for key, value in settings.options.items()):
+        if not settings.is_greedy:
             return Choice(reference, "reference", "generate.options asks for more than greedy decoding")
         bases = [layer.get_base_layer() for layer in mergeable_layers(trainee)]
         fast = [

@@ -14,10 +14,9 @@ from tuneoff.engine.state_files import read_state, write_state
 from tuneoff.engine.team import Team
 from tuneoff.engine.train import Training
 from tuneoff.files import remove
+from tuneoff.spec import CHECKPOINT_SECONDS
 from tuneoff.store import Checkpoint, Checkpoints, Progress
 from tuneoff.toolkit import count_parameters, flops_per_token, free_memory
-
-_CHECKPOINT_SECONDS = 300
 
 
 def apply_method(run: Run, lr: float) -> None:
@@ -95,7 +94,7 @@ class Course:
     def _checkpoint_is_due(self) -> bool:
         if every := self.run.spec.train.checkpoint_every:
             return self.training.step % every == 0
-        return time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
+        return time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
 
     @contextmanager
     def saving_when_interrupted(self) -> Iterator[None]:

@@ -105,7 +105,7 @@ def export(
     model = base_model(chosen.spec, base, trust_remote_code)
     if str(out) == model.name:
         raise InputError(f"{out} is this study's base model. Name another folder with -o.")
-    dequantizes = merge and model.dtype in ("int4", "int8")
+    dequantizes = merge and model.is_quantized
     if metric and not dequantizes:
         raise InputError("--metric scores only a --merge into quantised weights. Leave it out.")
     scorer = _scorer(comparison, metric) if dequantizes else None

@@ -4,16 +4,15 @@ It may be published, so it is made of chosen fields alone: no row of the data, n
 failure, no method's options, and of a local file only its name.
 """
 
-import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from tuneoff import __version__
 from tuneoff.compare import CandidateSummary, Comparison
-from tuneoff.report import printable
+from tuneoff.report.markup import escaped, fenced, tabulated
 from tuneoff.spec import ModelSettings, RunSpec
 from tuneoff.spec.data import HUB_PREFIX
 from tuneoff.study.export.snippet import snippet
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 _KINDS = {"adapter": "A PEFT adapter for", "merged": "An adapter merged into", "full": "A full fine-tune of"}
 _RELATIONS = {"adapter": "adapter", "merged": "finetune", "full": "finetune"}
 _FOLDERS = re.compile(r"(?<![\w.<])(?:/|[A-Za-z]:\\)(?:[^\s/\\]+[/\\])+")
-# With what would start a link, a formula or a mention on the sites that show cards.
-_MARKUP = re.compile(r"[\\`*_\[\]|~#$@]|:(?=//)|(?<=www)\.")
 
 
 def model_card(
@@ -45,18 +42,18 @@ def model_card(
         f"{_KINDS[written.kind]} {source}, trained and exported with tuneoff {__version__}. "
         "The licences of the base model and of the data apply to it.",
         "## Use",
-        _fenced(snippet(written, base, repository), "python"),
+        fenced(snippet(written, base, repository), "python"),
         *map(_text, notes),
         "## Prompt format",
         *_prompt_format(written.usage),
         "## Results",
         _text(comparison.verdict.text),
-        _table([("Candidate", f"Test {file_name(comparison.metric)}", "95% interval"), *_scores(comparison)]),
+        _table(("Candidate", f"Test {file_name(comparison.metric)}", "95% interval"), _scores(comparison)),
         f"Scores are means over seeds, and {'higher' if comparison.higher_is_better else 'lower'} is better. "
         f"These weights are those of seed {spec.seed}, chosen on validation. "
         f"Reloaded with the stock libraries, {written.check.describe()}.",
         "## Training",
-        _table([("Setting", "Value"), *_settings(spec, base)]),
+        _table(("Setting", "Value"), _settings(spec, base)),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -85,12 +82,12 @@ def _prompt_format(usage: "Usage") -> Iterator[str]:
     else:
         yield "The model was trained without a chat template."
     if form.system:
-        yield from ("Every prompt opens with this system prompt:", _fenced(form.system))
+        yield from ("Every prompt opens with this system prompt:", fenced(form.system))
     if form.pieces and not form.is_plain_text:
         yield "The user's turn is:" if form.chat else "The prompt is:"
-        yield _fenced(_template(form.pieces))
+        yield fenced(_template(form.pieces))
     if form.pieces_with_input:
-        yield from ("For a row with an input, it is:", _fenced(_template(form.pieces_with_input)))
+        yield from ("For a row with an input, it is:", fenced(_template(form.pieces_with_input)))
     stops = ", ".join(map(repr, (*usage.stop_tokens, *usage.stop_strings)))
     yield f"An answer ends at the first of: {_text(stops)}."
 
@@ -130,18 +127,14 @@ def file_name(path: str) -> str:
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 
-def _table(rows: list[tuple[str, ...]]) -> str:
-    header, *body = (" | ".join(map(_text, row)) for row in rows)
-    return "\n".join(f"| {line} |" for line in (header, " | ".join(["---"] * len(rows[0])), *body))
+def _table(titles: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    header, *body = (tuple(map(_without_folders, row)) for row in (titles, *rows))
+    return tabulated(header, body, align="---")
 
 
 def _text(text: str) -> str:
-    """One line that Markdown shows as it is."""
-    line = printable(_FOLDERS.sub("", text)).replace("\n", " ").strip()
-    escaped = html.escape(_MARKUP.sub(r"\\\g<0>", line), quote=False)
-    return re.sub(r"^(\d*)([-+.)])(?=\s|-)", r"\1\\\2", escaped)
+    return escaped(_without_folders(text))
 
 
-def _fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{printable(text)}\n{fence}"
+def _without_folders(text: str) -> str:
+    return _FOLDERS.sub("", text)

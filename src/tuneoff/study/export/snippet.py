@@ -5,7 +5,7 @@ Users' text enters it only through `repr`, so it is always a string on one line.
 
 from typing import TYPE_CHECKING
 
-from tuneoff.spec import ModelSettings
+from tuneoff.spec import QUANTIZED, ModelSettings
 from tuneoff.study.export.source import is_on_hub
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def snippet(written: "Written", base: ModelSettings, repository: str | None) -> 
 
 def _loading_lines(written: "Written", base: ModelSettings, repository: str | None) -> list[str]:
     trust = ["trust_remote_code=True"] if base.trust_remote_code else []
-    quantized = written.dtype in ("int4", "int8")
+    quantized = written.dtype in QUANTIZED
     options = [f"dtype=torch.{'float32' if quantized else written.dtype}", "device_map='auto'", *trust]
     options += [f"attn_implementation={base.attention!r}"] if base.attention else []
     peft, transformers = [], ["AutoModelForCausalLM", "AutoTokenizer"]

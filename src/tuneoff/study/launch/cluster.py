@@ -14,7 +14,7 @@ from tuneoff.errors import InputError, import_extra
 from tuneoff.files import remove, replacing
 from tuneoff.spec import RunSpec
 from tuneoff.store import Progress, Result, RunFolder, StudyFolder
-from tuneoff.study.launch.interface import Job
+from tuneoff.study.launch.interface import INTERRUPTED, Job
 from tuneoff.study.launch.local import LocalLauncher
 from tuneoff.study.launch.parcels import Parcel, pack, unpack
 
@@ -130,7 +130,7 @@ class _Task:
         if self._reference is not None:
             self._ray.cancel(self._reference)
             self._reference = None
-            self._folder.write_result(Result(status="canceled", cause="The study was interrupted."))
+            self._folder.write_result(INTERRUPTED)
 
     interrupt = kill
 

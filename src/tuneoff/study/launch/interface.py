@@ -3,7 +3,9 @@
 from typing import Protocol
 
 from tuneoff.spec import RunSpec
-from tuneoff.store import Progress, RunFolder
+from tuneoff.store import Progress, Result, RunFolder
+
+INTERRUPTED = Result(status="canceled", cause="The study was interrupted.")
 
 
 class Job(Protocol):

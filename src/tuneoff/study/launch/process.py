@@ -15,11 +15,11 @@ import psutil
 from tuneoff.files import why_unwritable
 from tuneoff.spec import RunSpec
 from tuneoff.store import Progress, Result, RunFolder
+from tuneoff.study.launch.interface import INTERRUPTED
 from tuneoff.study.launch.watchdog import Watchdog, family, processor_seconds
 
 _WATCH_SECONDS = 1
 _LOG_TAIL_BYTES = 4096
-_CANCELED = Result(status="canceled", cause="The study was interrupted.")
 
 
 class WorkerProcess:
@@ -57,11 +57,11 @@ class WorkerProcess:
         return self._folder.read_progress() or Progress(phase="start")
 
     def interrupt(self) -> None:
-        self._verdict = self._verdict or _CANCELED
+        self._verdict = self._verdict or INTERRUPTED
         self._process.terminate()
 
     def kill(self) -> None:
-        self._verdict = self._verdict or _CANCELED
+        self._verdict = self._verdict or INTERRUPTED
         if self._process.poll() is None:
             for process in family(self._process.pid):
                 with suppress(psutil.Error):

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, TextIO
 
 from tuneoff.errors import InputError
+from tuneoff.files import unique_keys
 from tuneoff.tasks.reading.decoding import open_text
 from tuneoff.tasks.reading.row import (
     MAX_ROW_CHARACTERS,
@@ -23,18 +23,7 @@ from tuneoff.tasks.reading.row import (
 _CHUNK_CHARACTERS = 2**18
 # Commas between rows are optional, so a trailing one, or one after each line, does no harm.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a\x1e]*")
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        keys = sorted(key for key, _ in pairs)
-        repeated = next(key for key, after in pairwise(keys) if key == after)
-        raise ValueError(f"the key {repeated!r} comes twice")
-    return mapping
-
-
-_DECODER = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=_unique_keys)
+_DECODER = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=unique_keys)
 
 
 def parse_cell(row: Row, text: str, what: str) -> Any:
