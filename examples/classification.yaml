@@ -15,6 +15,7 @@ metric: exact
 train: {steps: 100, batch_size: 64, lr: auto}
 generate: {stop: ["\n"], batch_size: 250}
 
+# qlora needs the `quant` extra.
 candidates: [lora, qlora, ia3, ln-tuning, prompt-tuning, full]
 
 seeds: 3

@@ -18,8 +18,8 @@ from statistics import median
 from benchmarks.speed.table import WORKS
 from tuneoff.study.launch.local import CPU_ENVIRONMENT
 
-LOSS_TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
-NEAR_TIE = {"float32": 1e-2, "bfloat16": 0.5}
+LOSS_TOLERANCE = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 2e-2}
+NEAR_TIE = {"float32": 1e-2, "float16": 0.5, "bfloat16": 0.5}
 
 
 def call(work, contender, folder, overrides=()):

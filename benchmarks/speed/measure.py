@@ -9,6 +9,8 @@ from pathlib import Path
 # Before TRL loads: nothing here may leave the machine.
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
+import torch
+
 from benchmarks.speed import ours, rivals
 from benchmarks.speed.table import WORKS
 from tuneoff.engine.examples import Tokens, step_order
@@ -55,6 +57,7 @@ def measure(work, contender, folder, overrides):
 
 
 if __name__ == "__main__":
+    torch.backends.cuda.enable_cudnn_sdp(False)  # As our worker does, for every contender.
     name, contender, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3], sys.argv[1])
     found = measure(WORKS[name], contender, folder, sys.argv[4:])
     (folder / f"{contender}.json").write_text(json.dumps(found))

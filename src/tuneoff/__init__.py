@@ -43,7 +43,7 @@ _HOMES = {
     "run_study": "study",
     "write_report": "report",
 }
-_LIBRARIES = ("compare", "tasks", "telemetry", "toolkit")
+_LIBRARIES = ("compare", "interop", "tasks", "telemetry", "toolkit")
 
 
 def __getattr__(name: str) -> Any:

@@ -17,3 +17,8 @@ def test_the_public_names_stay():
 def test_importing_the_toolkit_does_not_load_transformers():
     program = "import sys, tuneoff.toolkit; print('transformers' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+
+
+def test_the_callback_is_reached_from_a_bare_import():
+    program = "import tuneoff; print(tuneoff.toolkit.trainer.MonitorCallback.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "MonitorCallback"

@@ -37,8 +37,13 @@ def make_trainable(bare: Any, spec: RunSpec) -> tuple[Trainee, Optimizer]:
         except InputError as error:
             raise InputError(f"train.freeze: {error}") from None
     require_trainable(model)
-    optimizer = make_optimizer(model, settings, spec.lr)
-    return as_trainee(model, settings), optimizer
+    trainee = as_trainee(model, settings)
+    if settings.activation_checkpointing and trainee.quirks.own_noise:
+        raise InputError(
+            "train.activation_checkpointing: this method would draw other noise in the second pass, "
+            "and get wrong gradients. Turn it off for this candidate."
+        )
+    return trainee, make_optimizer(model, settings, spec.lr)
 
 
 def start_prefix_from_text(trainee: Trainee, tokenizer: Any, text: str) -> None:

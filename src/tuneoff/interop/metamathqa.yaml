@@ -1,7 +1,7 @@
 # The task of PEFT's method comparison: learn from MetaMathQA, be tested on GSM8K.
 # PEFT's experiment folders take their data, metric and general text from this study.
 # Swap in local files, with either data set's columns, as in `--set data.train=FILE`.
-model: {name: meta-llama/Llama-3.2-3B, dtype: bfloat16}
+model: {name: meta-llama/Llama-3.2-3B, dtype: bfloat16}   # Gated: needs `hf auth login`.
 
 data:
   train:

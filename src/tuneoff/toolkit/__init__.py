@@ -1,7 +1,10 @@
 """Helpers for models, batches, tensors and devices, for any torch training loop.
 
-`tuneoff.toolkit.trainer` is imported on its own, because it loads transformers' Trainer.
+`tuneoff.toolkit.trainer` is imported only on first use, because it loads transformers' Trainer.
 """
+
+from importlib import import_module
+from types import ModuleType
 
 from tuneoff.toolkit.devices import (
     best_device,
@@ -56,3 +59,9 @@ __all__ = [
     "show_masks",
     "to_tensors",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "trainer":
+        return import_module("tuneoff.toolkit.trainer")
+    raise AttributeError(f"module 'tuneoff.toolkit' has no attribute {name!r}")

@@ -7,6 +7,7 @@ from engine.paths.trainees import assert_same_step, examples, moved, step_alone,
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
+from tuneoff import InputError
 from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.engine.paths.reference import PaddedLoss
 
@@ -65,6 +66,21 @@ def differ(first, second):
 )
 def test_a_methods_own_loss_term_or_pruning_reaches_its_weights(study, tmp_path, method, without, with_it):
     assert differ(*(run(study, tmp_path, method, options, steps=4) for options in (without, with_it)))
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("lora", {"monteclora_config": {"kl_loss_weight": 1}}), ("pvera", {"generator_seed": 0})],
+)
+def test_a_method_with_noise_of_its_own_never_runs_a_layer_twice(method, options):
+    def step(**settings):
+        trainee = moved("llama", method, options)
+        trainee.model.train()
+        return step_by(PackedLoss(trainee, **settings), examples([23]))
+
+    assert_same_step(step(micro_batch_tokens=4, recompute=True), step(micro_batch_tokens=1024))
+    with pytest.raises(InputError, match="other noise"):
+        moved("llama", method, options, activation_checkpointing=True)
 
 
 def test_lilys_rows_are_measured_one_at_a_time_since_they_would_mix():

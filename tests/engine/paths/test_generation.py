@@ -231,6 +231,17 @@ def test_right_guesses_save_passes_and_wrong_ones_change_nothing(monkeypatch, ar
     assert (len(passes) < sum(map(len, expected))) == bool(right)
 
 
+def test_guesses_keep_to_the_micro_batch():
+    class Eager(Drafter):
+        def guesses(self):
+            return [1] * 30
+
+    trainee, asked, fed = moved("llama"), requests(lengths=(3, 3), limits=(40, 40)), []
+    path = PackedGeneration(trainee, 2, 12, drafter=Eager, observe=lambda *seen: fed.append(len(seen[2])))
+    assert outputs(path, asked, lambda _: False) == [output_alone(trainee.model, one) for one in asked]
+    assert (fed[2:4], max(fed) <= 12) == ([6, 6], True)
+
+
 def test_a_text_that_repeats_itself_is_guessed_to_go_on_and_a_new_one_is_not():
     assert Drafter([9, *[1, 2, 3, 4] * 4, 1]).guesses() == [2, 3, 4, 1, 2, 3]  # Right ten times.
     assert Drafter([9, *[1, 2, 3, 4] * 4, 5]).guesses() == Drafter(range(30)).guesses() == []

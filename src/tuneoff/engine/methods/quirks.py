@@ -13,6 +13,8 @@ from transformers.modeling_outputs import CausalLMOutput
 from tuneoff.engine.standin import returning
 from tuneoff.errors import InputError
 
+_OWN_NOISE_OPTIONS = ("monteclora_config", "generator_seed")
+
 
 @dataclass(frozen=True)
 class Quirks:
@@ -23,6 +25,8 @@ class Quirks:
     rows_interact: bool = False
     """An output depends on the other rows and on later tokens, so rows are evaluated one at a time,
     and the loss does not compare with other methods'."""
+    own_noise: bool = False
+    """It draws noise from a source of its own, so a layer that runs again computes something else."""
     own_penalty: Callable[[], Tensor] | None = None
     """A term that the model adds to its own loss, which a path that computes the loss itself must add."""
     extra_penalty: Callable[[], Tensor] | None = None
@@ -50,6 +54,7 @@ def quirks_of(model: Any) -> Quirks:
             own_penalty=partial(_adalora_penalty, tuner), after_update=partial(_allocate_ranks, tuner, config)
         )
     return Quirks(
+        own_noise=any(getattr(config, key, None) is not None for key in _OWN_NOISE_OPTIONS),
         extra_penalty=_lora_variant_penalty(tuner, config),
         after_update=tuner.update_and_allocate if getattr(config, "use_asa", False) else None,
     )

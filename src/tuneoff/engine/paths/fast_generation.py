@@ -32,9 +32,9 @@ class _Row:
     def last_position(self) -> int:
         return len(self.request.prompt) + len(self.new) - 1
 
-    def next_inputs(self) -> list[int]:
+    def next_inputs(self, most: int) -> list[int]:
         """Its last token, and guesses at those that follow."""
-        return [self.new[-1], *self.drafter.guesses()][: self.request.limit - len(self.new)]
+        return [self.new[-1], *self.drafter.guesses()][: min(self.request.limit - len(self.new), most)]
 
     def take(self, inputs: list[int], choices: list[int], finished: Finished) -> bool:
         """Take the model's choices for as long as it was fed its own. Returns whether the row has ended."""
@@ -80,7 +80,11 @@ class PackedGeneration:
         rows: list[_Row] = []
         while rows or waiting:
             joining = self._admit(waiting, cache.slots - len(rows), shared)
-            fed = [(row.last_position, row.next_inputs()) for row in rows]
+            # Every token that is fed gets logits, so guesses keep to the budget too.
+            fed = [
+                (row.last_position, row.next_inputs(self.micro_batch_tokens // len(rows) or 1))
+                for row in rows
+            ]
             prompts = [row.request.prompt for row in joining]
             logits_NV = self._logits(Pass(cache, fed, prompts, shared, self.trainee, self.varlen))
             rows += joining

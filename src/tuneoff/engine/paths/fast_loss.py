@@ -68,7 +68,7 @@ class PackedLoss:
         """The graph ends with this call. Kept any longer, its nodes would fragment the next pack's memory."""
         weights_N = self.trainee.tensor((np.bincount(targets.picks) / trained).astype(np.float32))
         excess = 1 - self.micro_batch_tokens / len(pack.ids)
-        with recomputing(self.trainee.layers, excess) if self.recompute and excess > 0 else nullcontext():
+        with recomputing(self.trainee, excess) if self.recompute and excess > 0 else nullcontext():
             output, hidden_ND = self._hidden_states(pack, targets)
         # Each chunk's logits are freed before the next is made. The layers then run backward once.
         losses, gradients = [], []

@@ -1,7 +1,7 @@
 """Keep an example that outgrows a micro-batch within a micro-batch's memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -9,14 +9,17 @@ from typing import Any
 from torch.utils.checkpoint import checkpoint
 
 from tuneoff.engine.standin import answering
+from tuneoff.engine.trainee import Trainee
 
 
 @contextmanager
-def recomputing(layers: Sequence[Any], share: float) -> Iterator[None]:
+def recomputing(trainee: Trainee, share: float) -> Iterator[None]:
     """This share of the layers keeps no activations, and runs again in the backward pass.
 
     They are the first layers, since by their turn the others have freed theirs.
     """
+    of_text = set(trainee.causal_lm.get_decoder().modules())  # A vision tower's layers never run.
+    layers = [] if trainee.quirks.own_noise else [layer for layer in trainee.layers if layer in of_text]
     with ExitStack() as restore:
         for layer in layers[: math.ceil(share * len(layers))]:
             # The compiler would trace a layer anew for each share.

@@ -30,6 +30,8 @@ _OTHER_KINDS = {"baseline": run_baseline, "search": run_search, "forecast": run_
 def execute(folder: RunFolder) -> Result:
     """Carry out the spec in a run's folder, from its last checkpoint if it has one, and commit the result."""
     team, device = join()
+    # cuDNN plans its attention anew for every shape, and hardly two passes here have the same.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     with ExitStack() as claim:
         if team.leads:
             claim.enter_context(folder.claimed())
