@@ -1,9 +1,9 @@
 """Is the forecast right? It makes one, runs the study, and compares.
 
-    python -m benchmarks.forecast [STUDY ...] [--steps 100] [--set KEY=VALUE ...] [--out DIR]
+    python -m benchmarks.forecast [STUDY ...] [--set KEY=VALUE ...] [--out DIR]
 
-A study is clinc-banking, banking77 or a study file. Exits with 1 if a candidate's peak memory is off
-by more than 15%, or the time of a candidate or of the whole study by more than 30%.
+Exits with 1 if a candidate's peak memory is off by more than 15%, or the time of a candidate or of the
+whole study by more than 30%.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.works import BATCH_SIZES, tuned
+from benchmarks.works import add_study_arguments, tuned
 from tuneoff import check_study, run_study
 from tuneoff.store import RunFolder, StudyFolder
 
@@ -66,20 +66,15 @@ def judge(study, overrides, out):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("studies", nargs="*", default=list(BATCH_SIZES), metavar="STUDY")
-    parser.add_argument("--steps", type=int, default=100, help="of the two named studies")
-    parser.add_argument("--set", action="append", default=[], dest="overrides")
-    parser.add_argument("--out", type=Path, help="keep the results in new folders under this one")
+    add_study_arguments(parser)
     arguments = parser.parse_args()
     well = True
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.studies:
             print(f"\n{name}\n")
-            out = (arguments.out or Path(scratch)) / Path(name).stem
+            out = (arguments.out or Path(scratch)) / name
             out.mkdir(parents=True)  # Stored runs would not be timed again.
-            well &= judge(
-                tuned(name, arguments.steps) if name in BATCH_SIZES else name, arguments.overrides, out
-            )
+            well &= judge(tuned(name), arguments.overrides, out)
     return 0 if well else 1
 
 

@@ -1,22 +1,24 @@
 """Does the search choose as well as training every rate to the end?
 
-    python -m benchmarks.search [DATA ...] [--steps 100] [--at-once 1]
+    python -m benchmarks.search [STUDY ...] [--set KEY=VALUE ...] [--out DIR] [--at-once 1]
 
-The exhaustive grid is every rate that the search tried, each trained with three fresh seeds and scored on
-the test split. Nothing is timed, so several runs may share a GPU. Exits with 1 if a choice is more than
-seed noise below the grid's best, or took more than half the steps of one seed's grid.
+The exhaustive grid is every rate that the search tried, trained to the end and scored on the test split.
+The chosen rate gets all seeds, as does any rate that has the best mean. Runs stored in DIR are used again.
+Nothing is timed, so several runs may share a GPU. Exits with 1 if a choice is more than seed noise below
+the grid's best, or took more than half the steps of one seed's grid.
 """
 
 import argparse
 import math
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean, variance
 
-from benchmarks.works import BATCH_SIZES, tuned
+from benchmarks.works import add_study_arguments, tuned
 from tuneoff import engine
 from tuneoff.files import remove
 from tuneoff.spec import load_study
@@ -29,11 +31,12 @@ MOST_SHARE_OF_STEPS = 0.5
 
 
 def carry_out(spec, out):
-    folder = StudyFolder(out).run_for(spec)
-    folder.reset(spec)
-    result = engine.execute(folder)
-    remove(folder.weights)
-    free_memory()
+    folder = out.run_for(spec)
+    if (result := folder.read_result()).status == "pending":
+        folder.reset(spec)
+        result = engine.execute(folder)
+        remove(folder.weights)
+        free_memory()
     if result.status not in ("done", "diverged"):
         raise RuntimeError(f"{spec.label}: {result.cause}")
     return result
@@ -44,12 +47,23 @@ def seed_noise(*rates_scores):
     return 2 * math.sqrt(fmean(map(variance, rates_scores)))
 
 
-def judge(title, searched, scores, steps):
+def judge(title, candidate, seeds, results_of):
     """Print a row of the table, and return whether all is well."""
-    means = {rate: fmean(own) for rate, own in scores.items()}
-    chosen, best = searched.search.lr, max(means, key=means.get)
+
+    def scores_at(rates, seeds):
+        results = {rate: results_of(candidate.finals(rate, seeds)) for rate in rates}
+        return {rate: [run.score or 0 for run in runs] for rate, runs in results.items()}  # 0 if it diverged.
+
+    (searched,) = results_of([candidate.search(seeds)])
+    best = chosen = searched.search.lr
+    scores = scores_at(sorted({trial.lr for trial in searched.search.trials}), seeds[:1])
+    while len(scores[best]) < len(seeds):
+        scores |= scores_at([best], seeds)
+        means = {rate: fmean(own) for rate, own in scores.items()}
+        best = max(means, key=means.get)
+
     gap, noise = means[best] - means[chosen], seed_noise(scores[best], scores[chosen])
-    share = searched.steps / (len(scores) * steps)
+    share = searched.steps / (len(scores) * candidate.template.steps)
     well = means[best] > 0 and gap <= noise and share <= MOST_SHARE_OF_STEPS
     grid = ", ".join(f"{rate:g}: {mean:.3f}" for rate, mean in means.items())
     cells = [title, f"{chosen:g}", f"{best:g}", f"{gap:.3f}", f"{noise:.3f}", f"{share:.0%}", grid]
@@ -59,39 +73,27 @@ def judge(title, searched, scores, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", nargs="*", default=list(BATCH_SIZES), metavar="DATA")
-    parser.add_argument("--steps", type=int, default=100)
+    add_study_arguments(parser)
     parser.add_argument("--at-once", type=int, default=1)
     arguments = parser.parse_args()
+    print(
+        "| Study | Chosen | Best | Gap | Seed noise | Steps | Mean score at each rate |\n" + "|---" * 7 + "|"
+    )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        ProcessPoolExecutor(arguments.at_once, get_context("spawn")) as pool,
+        ProcessPoolExecutor(arguments.at_once, get_context("spawn")) as workers,
+        ThreadPoolExecutor(arguments.at_once) as judges,
     ):
-        out, candidates = Path(scratch), {}
-        for name in arguments.data:
-            study = load_study(tuned(name, arguments.steps) | {"forgetting": False})
-            plan = make_plan(study, load_task(study.data), StudyFolder(out))
-            candidates |= {f"{name}, {each.name}": each for each in plan.candidates}
-
-        def train_at(candidate, rate):
-            return [pool.submit(carry_out, spec, out) for spec in candidate.finals(rate, study.seeds)]
-
-        searches = {
-            title: pool.submit(carry_out, c.search(study.seeds), out) for title, c in candidates.items()
-        }
-        grids = {title: {rate: train_at(c, rate) for rate in c.rates} for title, c in candidates.items()}
-        for title, candidate in candidates.items():
-            searched, grid = searches[title].result(), grids[title]
-            widened = {trial.lr for trial in searched.search.trials} - grid.keys()
-            grid |= {rate: train_at(candidate, rate) for rate in widened}
-        print("| Study | Chosen | Best | Gap | Seed noise | Steps | Mean score at each rate |")
-        print("|---" * 7 + "|")
-        well = True
-        for title, grid in grids.items():
-            # A run that diverged scores nothing.
-            scores = {rate: [run.result().score or 0 for run in grid[rate]] for rate in sorted(grid)}
-            well &= judge(title, searches[title].result(), scores, arguments.steps)
-    return 0 if well else 1
+        verdicts = []
+        for name in arguments.studies:
+            study = load_study(tuned(name), arguments.overrides)
+            out = StudyFolder((arguments.out or Path(scratch)) / name)
+            results_of = partial(workers.map, partial(carry_out, out=out))
+            verdicts += [
+                judges.submit(judge, f"{name}, {candidate.name}", candidate, study.seeds, results_of)
+                for candidate in make_plan(study, load_task(study.data), out).candidates
+            ]
+        return 0 if all(verdict.result() for verdict in verdicts) else 1
 
 
 if __name__ == "__main__":

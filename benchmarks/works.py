@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 MODEL = {"name": "HuggingFaceTB/SmolLM2-135M", "dtype": "float32"}
-BATCH_SIZES = {"clinc-banking": 16, "banking77": 64}
+# The training of the studies on which the search and the forecast are judged.
+TUNED = {"clinc-banking": {"steps": 25, "batch_size": 8}, "banking77": {"steps": 30, "batch_size": 16}}
 
 
 def data_folder(name):
@@ -34,14 +35,20 @@ def intents(name, *, instructed=False, **limit):
     return files | {"prompt": instruction + "{text}\nIntent:", "target": f" {{{label}}}", "limit": limit}
 
 
-def tuned(name, steps):
-    """The studies on which the search and the forecast are judged."""
+def tuned(name):
     return {
         "model": MODEL["name"],
-        "data": intents(name, validation=300, test=1000),
-        "train": {"steps": steps, "batch_size": BATCH_SIZES[name], "lr": "auto"},
-        "generate": {"stop": ["\n"], "batch_size": 250},
+        "data": intents(name, validation=120, test=400),
+        "train": TUNED[name],
+        "generate": {"stop": ["\n"], "batch_size": 100},
+        "forgetting": {"passages": 3},
         "candidates": ["lora", "ia3", "full"],
         "seeds": 3,
         "keep": "none",
     }
+
+
+def add_study_arguments(parser):
+    parser.add_argument("studies", nargs="*", default=list(TUNED), metavar="STUDY", help=", ".join(TUNED))
+    parser.add_argument("--set", action="append", default=[], dest="overrides", help="change every study")
+    parser.add_argument("--out", type=Path, help="keep each study's runs in a folder under this one")

@@ -65,7 +65,7 @@ WORKS = {
         "Train on clinc-banking behind an instruction",
         INSTRUCTED,
         ON_ALL,
-        STEADY | {"steps": 4, "batch_size": 16},
+        STEADY | {"steps": 2, "batch_size": 16},
         contenders=("reference", "plain", "trl"),
         rivals=("trl",),
         speed=6,
