@@ -8,15 +8,16 @@ data:
   test: banking77/test.csv
   prompt: "{text}\nIntent:"
   target: " {category}"        # The space goes with the target, where tokenizers expect it.
-  limit: {validation: 300, test: 1000}
+  limit: {validation: 120, test: 400}
 
 metric: exact
 
-train: {steps: 100, batch_size: 64, lr: auto}
-generate: {stop: ["\n"], batch_size: 250}
+# Short enough for two CPU cores. With a GPU, try `--set train.steps=600 --set data.limit.test=3080`.
+train: {steps: 30, batch_size: 16, lr: auto}
+generate: {stop: ["\n"], batch_size: 100}
+forgetting: {passages: 3}
 
-# qlora needs the `quant` extra.
-candidates: [lora, qlora, ia3, ln-tuning, prompt-tuning, full]
+candidates: [lora, qlora, miss, ia3, ln-tuning, full]   # qlora needs the `quant` extra.
 
 seeds: 3
 margin: 0.03
