@@ -26,7 +26,7 @@ def wall_seconds(run):
 
 
 def cell(predicted, measured, unit=1):
-    return f"{predicted / unit:.3g} for {measured / unit:.3g} ({predicted / measured - 1:+.0%})"
+    return f"{predicted / unit:.4g} for {measured / unit:.4g} ({predicted / measured - 1:+.0%})"
 
 
 def within(predicted, measured, tolerance):

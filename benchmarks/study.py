@@ -1,6 +1,6 @@
 """A whole study of work C, against a script of the same protocol with TRL and `generate`.
 
-    python -m benchmarks.study [--steps 40]
+    python -m benchmarks.study [--steps 30]
 
 Ours is `tuneoff run` from start to end: a search of five rates, three seeds and the untrained model. The
 script trains every rate to the end and validates it, then trains and tests the same seeds, and tests the
@@ -90,7 +90,7 @@ def one_scripted_run(run):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=30)
     steps = parser.parse_args().steps
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
