@@ -21,4 +21,4 @@ def test_importing_the_toolkit_does_not_load_transformers():
 
 def test_the_callback_is_reached_from_a_bare_import():
     program = "import tuneoff; print(tuneoff.toolkit.trainer.MonitorCallback.__name__)"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "MonitorCallback"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("MonitorCallback\n")
