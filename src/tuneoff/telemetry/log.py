@@ -68,7 +68,10 @@ class LogWriter:
         self.earlier_header: Row = {}
         try:
             if path.exists():
-                self.earlier_header = read_log(path).header
+                with _explained(path):
+                    for kind, row in _read_rows(path):
+                        if kind == "header":
+                            self.earlier_header = row
                 _drop_torn_line(path)
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("ab")

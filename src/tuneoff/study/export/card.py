@@ -128,13 +128,13 @@ def file_name(path: str) -> str:
 
 
 def _table(titles: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    header, *body = (tuple(map(_without_folders, row)) for row in (titles, *rows))
+    header, *body = (tuple(map(_publishable, row)) for row in (titles, *rows))
     return tabulated(header, body, align="---")
 
 
 def _text(text: str) -> str:
-    return escaped(_without_folders(text))
+    return escaped(_publishable(text))
 
 
-def _without_folders(text: str) -> str:
-    return _FOLDERS.sub("", text)
+def _publishable(text: str) -> str:
+    return _FOLDERS.sub("", text).replace("\n", " ")
