@@ -12,17 +12,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.works import add_study_arguments, tuned
+from benchmarks.works import add_study_arguments, tuned, wall_seconds
 from tuneoff import check_study, run_study
 from tuneoff.store import RunFolder, StudyFolder
 
 MEMORY_TOLERANCE = 0.15
 TIME_TOLERANCE = 0.3
-
-
-def wall_seconds(run):
-    """From the moment that it was launched to its result."""
-    return (run.path / "result.json").stat().st_mtime - (run.path / "spec.json").stat().st_mtime
 
 
 def cell(predicted, measured, unit=1):

@@ -21,6 +21,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.speed.table import WORKS
+from benchmarks.works import wall_seconds
 from tuneoff.store import RunFolder, StudyFolder
 
 TARGET = 7
@@ -47,8 +48,8 @@ def ours(steps, folder):
     return time.perf_counter() - started, json.loads(printed)["candidates"][0]
 
 
-def one_scripted_run(run):
-    """The same steps, schedule, validation sample and prompts as this final run of ours."""
+def one_scripted_run(run, search):
+    """The same steps, schedule and prompts as this final run of ours, and the search's largest sample."""
     seconds = {}
 
     @contextmanager
@@ -61,7 +62,7 @@ def one_scripted_run(run):
         import trl.trainer.sft_trainer  # noqa: F401
 
         from benchmarks.speed import rivals
-    from tuneoff.engine import search_sample_size
+    from tuneoff.engine import search_sample_size, search_stretches
     from tuneoff.engine.examples import Tokens, step_order
     from tuneoff.tasks import Tokenized
 
@@ -70,7 +71,8 @@ def one_scripted_run(run):
     train, validation, test = (data.splits[name] for name in ("train", "validation", "test"))
     order = step_order(train.lengths, spec.train.batch_size, spec.seed, spec.train.bucket_factor)
     steps = list(islice(order, spec.steps))
-    sample = [Tokens.of(validation, index) for index in range(min(search_sample_size(spec), len(validation)))]
+    rows = min(search_sample_size(spec, search_stretches(search)[-1].stop), len(validation))
+    sample = [Tokens.of(validation, index) for index in range(rows)]
     with timed("train"):
         batches = [[Tokens.of(train, index) for index in step] for step in steps]
         schedule = {"lr_scheduler_type": spec.train.schedule, "warmup_steps": spec.train.warmup}
@@ -98,8 +100,11 @@ def main():
         run = RunFolder(Path(candidate["runs"][0]))
         tried = len({trial["lr"] for trial in candidate["search"]["trials"]})
         print(f"tuneoff: {seconds:.0f} s on {candidate['hardware'][0]}, with {tried} rates tried.")
+        for each in sorted(run.path.parent.iterdir()):
+            print(f"  {each.name}: {wall_seconds(RunFolder(each)):.0f} s")
         print(f"Its first seed scored {run.read_result().score:.3f} at {candidate['lr']:g}.", flush=True)
-        parts, score = fresh.submit(one_scripted_run, run).result()
+        search = RunFolder(next(run.path.parent.glob("*-search-*"))).read_spec()
+        parts, score = fresh.submit(one_scripted_run, run, search).result()
     counts = {"imports": 1, "train": RATES + SEEDS, "validate": RATES, "test": SEEDS + 1}
     scripted = sum(count * parts[part] for part, count in counts.items())
     terms = " + ".join(f"{count} x {parts[part]:.0f} s ({part})" for part, count in counts.items())

@@ -5,9 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+import yaml
+
 MODEL = {"name": "HuggingFaceTB/SmolLM2-135M", "dtype": "float32"}
-# The training of the studies on which the search and the forecast are judged.
-TUNED = {"clinc-banking": {"steps": 25, "batch_size": 8}, "banking77": {"steps": 30, "batch_size": 16}}
+WORKED_STUDY = Path(__file__).parent.parent / "examples/classification.yaml"
+# The search and the forecast are judged on the worked study, with this data and these changes to its training.
+TUNED = {"clinc-banking": {"steps": 25, "batch_size": 8}, "banking77": {}}
 
 
 def data_folder(name):
@@ -36,16 +39,18 @@ def intents(name, *, instructed=False, **limit):
 
 
 def tuned(name):
-    return {
-        "model": MODEL["name"],
-        "data": intents(name, validation=120, test=400),
-        "train": TUNED[name],
-        "generate": {"stop": ["\n"], "batch_size": 100},
-        "forgetting": {"passages": 3},
+    study = yaml.safe_load(WORKED_STUDY.read_text())
+    return study | {
+        "data": intents(name, **study["data"]["limit"]),
+        "train": study["train"] | TUNED[name],
         "candidates": ["lora", "ia3", "full"],
-        "seeds": 3,
         "keep": "none",
     }
+
+
+def wall_seconds(run):
+    """From the moment that it was launched to its result."""
+    return (run.path / "result.json").stat().st_mtime - (run.path / "spec.json").stat().st_mtime
 
 
 def add_study_arguments(parser):

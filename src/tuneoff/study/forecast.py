@@ -172,10 +172,13 @@ class _Costs:
         """Of one that does not widen."""
         from tuneoff.engine import search_sample_size, search_stretches
 
-        stretches = search_stretches(search)
-        sample = min(search_sample_size(search), len(self.data.splits["validation"]))
-        between = self._validation(sample) + self.pace.resume_seconds
-        return self.start_up() + sum(stretches) * self.pace.step_seconds + len(stretches) * between
+        pace, rows = self.pace, len(self.data.splits["validation"])
+        return self.start_up() + sum(
+            len(stretch) * pace.step_seconds
+            + self._validation(min(search_sample_size(search, stretch.stop), rows))
+            + pace.resume_seconds
+            for stretch in search_stretches(search)
+        )
 
     def examination(self, name: SplitName, rows: int, *, rambling: bool = False) -> float:
         """Outputs are taken to be as long as their references."""

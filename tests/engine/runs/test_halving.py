@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuneoff.engine.runs.halving import halve, planned_steps, rungs
+from tuneoff.engine.runs.halving import halve, rungs, stretches
 from tuneoff.store import Trial
 from tuneoff.study.rates import Rates
 
@@ -42,7 +42,7 @@ def test_a_best_rate_inside_the_grid_is_found_in_under_half_its_steps(best):
     bowl = Bowl(best)
     found = search(bowl)
     assert (found.lr, found.at_edge) == (best, False)
-    assert sum(bowl.reached.values()) == sum(planned_steps(5, rungs(100, 10))) == 240
+    assert sum(bowl.reached.values()) == sum(map(len, stretches(5, rungs(100, 10)))) == 240
 
 
 @pytest.mark.parametrize("best", [1e-5, 1e-4, 1e-2, 0.3])
@@ -51,6 +51,44 @@ def test_a_best_rate_at_or_beyond_the_edge_widens_the_grid(best):
     found = search(bowl)
     assert (found.lr, found.at_edge) == (best, False)
     assert min(bowl.reached) < best < max(bowl.reached)
+
+
+class LateBloomer(Bowl):
+    """Only at the last rung is 3e-2, beyond the edge, the best. Before that it has `early_loss`, by step."""
+
+    def __init__(self, early_loss):
+        super().__init__(4e-3)
+        self.early_loss = early_loss
+
+    def measure(self, lr, step):
+        self.best = 3e-2 if step == 80 else 4e-3
+        trial = super().measure(lr, step)
+        early = lr == 3e-2 and step < 80
+        return trial.model_copy(update={"validation_loss": self.early_loss[step]}) if early else trial
+
+
+@pytest.mark.parametrize(
+    ("early_loss", "reached", "chosen"),
+    [
+        ({20: 9.0}, 20, 1e-2),
+        ({20: None}, 20, 1e-2),
+        ({20: 0.5, 40: 9.0}, 40, 1e-2),
+        ({20: 0.5, 40: 0.5}, 80, 3e-2),
+    ],
+)
+def test_a_rate_that_joins_late_must_pass_the_rungs_that_the_others_did(early_loss, reached, chosen):
+    bowl = LateBloomer(early_loss)
+    found = search(bowl)
+    assert (bowl.reached[3e-2], found.lr, found.at_edge) == (reached, chosen, False)
+
+
+def test_when_all_survivors_diverge_late_a_lower_rate_is_spared_the_earlier_rungs():
+    class Unstable(Bowl):
+        def measure(self, lr, step):
+            self.diverges_above = 5e-5 if step == 80 else math.inf
+            return super().measure(lr, step)
+
+    assert search(Unstable(2e-4)).lr == 3e-5
 
 
 def test_a_best_rate_beyond_the_limit_is_flagged():

@@ -1,9 +1,10 @@
 import pytest
 
 from tuneoff import engine
+from tuneoff.engine.runs.run import Run
 from tuneoff.files import read_jsonl
 
-from studies import prepared_run, run_here
+from studies import prepared_run, run_here, write_colours
 
 
 @pytest.mark.parametrize("method", ["lora", "adalora", "full"])
@@ -18,6 +19,16 @@ def test_a_survivor_carries_on_as_if_it_had_trained_alone(study, tmp_path, metho
     }
     found = {trial.step: trial.validation_loss for trial in search.trials if trial.lr == search.lr}
     assert found == {step: losses[step] for step in (4, 8, 16)}
+
+
+def test_the_sample_grows_with_the_training_and_is_the_same_for_all_rates(study, tmp_path, monkeypatch):
+    samples, validate = [], Run.validate
+    monkeypatch.setattr(Run, "validate", lambda run, sample: samples.append(sample) or validate(run, sample))
+    data = {"validation": str(write_colours(tmp_path / "validation.csv", rows=200))}
+    settings = study(data=data, train={"steps": 20, "batch_size": 40, "lr": [1e-3, 1e-2]})
+    assert engine.execute(prepared_run(settings, tmp_path / "out", role="search")).status == "done"
+    assert [len(set(sample)) for sample in samples] == [64, 64, 80, 80, 160, 160]
+    assert samples[::2] == samples[1::2]
 
 
 def test_a_search_keeps_no_weights_sees_no_test_and_reports_no_costs(study, tmp_path):

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Protocol
 
 from tuneoff.store import Search, Trial
@@ -24,13 +26,13 @@ def rungs(steps: int, warmup_steps: int) -> list[int]:
     return sorted({max(math.floor(share * steps + 1e-9), first) for share in _RUNG_SHARES})
 
 
-def planned_steps(rates: int, rung_steps: Sequence[int]) -> list[int]:
-    """The length of every stretch of training in a search that does not widen."""
-    stretches = []
-    for start, end in zip([0, *rung_steps], rung_steps, strict=False):
-        stretches += [end - start] * rates
+def stretches(rates: int, rung_steps: Sequence[int]) -> list[range]:
+    """The steps between one validation and the next, over all trials of a search that does not widen."""
+    found = []
+    for start, end in pairwise([0, *rung_steps]):
+        found += [range(start, end)] * rates
         rates = _survivors(rates)
-    return stretches
+    return found
 
 
 def halve(
@@ -42,22 +44,33 @@ def halve(
 ) -> Search:
     """Whenever the best rate has an untried neighbour in `reserve`, that one is tried too."""
     ladder = sorted({*rates, *reserve})
+    badness = partial(_badness, higher_is_better=higher_is_better)
     measured: list[Trial] = []
+    bars: list[Trial] = []  # Of each rung so far, the worst trial that had a place in the next.
+
+    def passes(lr: float, bar: Trial) -> bool:
+        measured.append(trials.measure(lr, bar.step))
+        return _is_finite(measured[-1]) and badness(measured[-1]) < badness(bar)
+
     alive = sorted(rates, key=lambda rate: abs(math.log(rate / ladder[len(ladder) // 2])))
     for step in rung_steps:
-        last = step == rung_steps[-1]
+        places = _survivors(len(alive))
         ranked: list[Trial] = []
         waiting = list(alive)
         while waiting:
-            measured.append(trials.measure(waiting.pop(0), step))
-            ranked = sorted([*ranked, measured[-1]], key=lambda trial: _badness(trial, higher_is_better))
+            lr = waiting.pop(0)
+            # A latecomer faces the cuts that the others did, unless it is the only hope.
+            if lr in alive or not _is_finite(ranked[0]) or all(passes(lr, bar) for bar in bars):
+                measured.append(trials.measure(lr, step))
+                ranked = sorted([*ranked, measured[-1]], key=badness)[:places]
             if not waiting:
                 waiting = _untried_neighbours(ranked[0].lr, ladder, {trial.lr for trial in measured})
-            leading = [trial.lr for trial in ranked[: _survivors(len(alive))] if _is_finite(trial)]
-            trials.keep([*waiting, *([] if last else leading)])
+            leading = [trial.lr for trial in ranked if _is_finite(trial)]
+            trials.keep([*waiting, *([] if step == rung_steps[-1] else leading)])
         alive = leading
         if not alive:
             return Search(trials=tuple(measured))
+        bars.append(ranked[-1])
     tried = sorted({trial.lr for trial in measured})
     at_edge = len(tried) > 2 and alive[0] in (tried[0], tried[-1])
     return Search(trials=tuple(measured), lr=alive[0], at_edge=at_edge)

@@ -20,14 +20,16 @@ def _rungs(spec: RunSpec) -> list[int]:
     return halving.rungs(spec.steps, warmup_steps(spec.train, spec.steps))
 
 
-def search_stretches(spec: RunSpec) -> list[int]:
-    """The steps between one validation and the next, over all trials of a search that does not widen."""
-    return halving.planned_steps(len(spec.rates), _rungs(spec))
+def search_stretches(spec: RunSpec) -> list[range]:
+    return halving.stretches(len(spec.rates), _rungs(spec))
 
 
-def search_sample_size(spec: RunSpec) -> int:
-    """How many validation examples judge a trial. All of them could cost more than its training."""
-    return max(spec.steps * spec.train.batch_size // 4, _LEAST_SAMPLE)
+def search_sample_size(spec: RunSpec, step: int) -> int:
+    """How many validation examples judge a trial after this step.
+
+    All of them could cost more than its training. Few suffice early on, when poor rates are far behind.
+    """
+    return max(step * spec.train.batch_size // 4, _LEAST_SAMPLE)
 
 
 def run_search(run: Run) -> None:
@@ -49,11 +51,8 @@ class _Trials:
         self.run = run
         self._stored = list(run.team.leaders(run.folder.read_search()).trials)
         self._reached: dict[float, int] = {}
-        self._planned = sum(search_stretches(run.spec))
-        rows = len(run.data.splits["validation"])
-        self._sample = sorted(
-            np.random.default_rng(0).permutation(rows)[: search_sample_size(run.spec)].tolist()
-        )
+        self._planned = sum(map(len, search_stretches(run.spec)))
+        self._shuffled = np.random.default_rng(0).permutation(len(run.data.splits["validation"]))
         self._start = run.folder.checkpoints("start")
         self._lr: float | None = None
         self._course = Course(run, start_training(run, run.spec.rates[0]), self._start)
@@ -78,12 +77,13 @@ class _Trials:
             self._switch_to(lr)
         others = self.steps_taken - self._reached.get(lr, 0)
         total = max(self._planned, others + step)
+        sample = sorted(self._shuffled[: search_sample_size(self.run.spec, step)].tolist())
         try:
             with self._course.saving_when_interrupted():
                 self._course.train(
                     step, lambda done: Progress(phase="search", done=others + done, total=total)
                 )
-                return Trial(lr=lr, step=step, **self.run.validate(self._sample))
+                return Trial(lr=lr, step=step, **self.run.validate(sample))
         except DivergedError:
             return Trial(lr=lr, step=step)
 
