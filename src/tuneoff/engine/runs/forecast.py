@@ -22,7 +22,9 @@ from tuneoff.files import remove, size_bytes
 from tuneoff.store import Pace
 
 _MOST_STEPS_SURVEYED = 10_000
-_TYPICAL_STEPS = 3
+# Quick steps are the more easily disturbed, so more of them are timed.
+_TIMED_SECONDS = 6
+_FEWEST_TIMED_STEPS, _MOST_TIMED_STEPS = 3, 20
 _VALIDATION_EXAMPLES = 48
 _PASSAGES = 4
 _DECODED_TOKENS = 6
@@ -63,15 +65,15 @@ def _step_seconds(run: Run, training: Training) -> float:
     order = step_order(lengths, spec.train.batch_size, spec.seed, spec.train.bucket_factor)
     steps = sorted(islice(order, min(spec.steps, _MOST_STEPS_SURVEYED)), key=lambda step: lengths[step].sum())
 
-    def take(step: Ids) -> None:
-        run.recorder.step(**training.take_step(step.tolist()))
+    def seconds(step: Ids) -> float:
+        return _timed(run, lambda: run.recorder.step(**training.take_step(step.tolist())))
 
-    take(steps[-1])
-    take(steps[-1])
-    typical = [steps[(2 * third + 1) * len(steps) // (2 * _TYPICAL_STEPS)] for third in range(_TYPICAL_STEPS)]
-    seconds = sum(_timed(run, lambda step=step: take(step)) for step in typical)  # type: ignore[misc]
+    seconds(steps[-1])
+    affordable = run.team.leaders(round(_TIMED_SECONDS / seconds(steps[-1])))
+    count = max(min(affordable, _MOST_TIMED_STEPS, spec.steps // 4), _FEWEST_TIMED_STEPS)
+    typical = [steps[(2 * part + 1) * len(steps) // (2 * count)] for part in range(count)]
     mean_tokens = np.mean([lengths[step].sum() for step in steps])
-    return float(seconds * mean_tokens / sum(lengths[step].sum() for step in typical))
+    return float(sum(map(seconds, typical)) * mean_tokens / sum(lengths[step].sum() for step in typical))
 
 
 def _loss_seconds_per_token(run: Run, examples: Sequence[Tokens]) -> float:
