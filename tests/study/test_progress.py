@@ -32,6 +32,21 @@ def test_time_left_comes_from_the_pace_at_first_and_then_from_whole_runs(specs):
     assert estimate.seconds_left(specs[2:]) == 100 + 150
 
 
+def test_the_first_few_outputs_of_a_test_do_not_set_the_pace(specs):
+    now = 0
+    estimate = Estimate(lambda: now)
+    estimate.start(specs[0])
+    now = 60
+    estimate.finish(specs[0], typical=True)
+    estimate.start(specs[1])
+    for now, done in ((100, 1), (101, 2)):  # noqa: B007
+        estimate.observe(specs[1].id, Progress(phase="test", done=done, total=400))
+    assert estimate.seconds_left([]) == 19
+    now = 110
+    estimate.observe(specs[1].id, Progress(phase="test", done=101, total=400))
+    assert estimate.seconds_left([]) == pytest.approx(29.9)
+
+
 @pytest.mark.parametrize("terminal", [False, True])
 def test_a_terminal_gets_a_live_line_and_a_log_plain_ones(specs, terminal, monkeypatch):
     monkeypatch.setattr("tuneoff.study.progress._LIVE_INTERVAL_SECONDS", 0)

@@ -10,6 +10,9 @@ from tuneoff.store import Progress
 
 # About how long each kind of run takes beside a final run, until one of that kind has ended.
 _WORK = {"search": 2.0, "final": 1.0, "forecast": 1.0, "baseline": 0.4}
+# Outputs end in bursts, so a pace counts only once it has been watched for this long or this share.
+_WATCHED_SECONDS = 20
+_WATCHED_SHARE = 0.1
 
 
 @dataclass
@@ -37,8 +40,9 @@ class Estimate:
         if not run.first_seen or run.first_seen[1].phase != progress.phase:
             run.first_seen = now, progress
         since, first = run.first_seen
-        if progress.done > first.done:
-            pace = (now - since) / (progress.done - first.done)
+        seconds, done = now - since, progress.done - first.done
+        if done > 0 and (seconds >= _WATCHED_SECONDS or done >= _WATCHED_SHARE * progress.total):
+            pace = seconds / done
             run.least_seconds = now - run.started_at + pace * (progress.total - progress.done)
 
     def finish(self, spec: RunSpec, *, typical: bool) -> float:
