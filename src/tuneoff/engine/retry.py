@@ -10,19 +10,15 @@ from torch import Tensor, nn
 from tuneoff.engine.examples import Tokens
 from tuneoff.engine.faults import is_out_of_memory
 from tuneoff.engine.paths import LossPath, Request
-from tuneoff.engine.paths.fast_loss import PackedLoss
-from tuneoff.engine.paths.interface import Finished, Scale
+from tuneoff.engine.paths.interface import BudgetedLoss, Finished, Scale
 from tuneoff.toolkit import free_memory
 
 T = TypeVar("T")
 
-_FEWEST_TOKENS = 32
-
 
 @dataclass
 class RetryingLoss:
-    path: Any
-    """A LossPath with a field `micro_batch_tokens`."""
+    path: BudgetedLoss
     model: nn.Module
     note: Callable[[str], None]
 
@@ -34,21 +30,17 @@ class RetryingLoss:
         return self._retrying(lambda path: path.losses(examples), examples)
 
     def _retrying(self, attempt: Callable[[LossPath], T], examples: Sequence[Tokens]) -> T:
-        # Below an example's length, only a path that recomputes has anything left to save.
-        fewest, means = min(map(len, examples)), {}
-        if isinstance(self.path, PackedLoss):
-            fewest, means = min(fewest, _FEWEST_TOKENS), {"recompute": True}
         while True:
             try:
                 return attempt(self.path)
             except Exception as error:
                 tokens = min(self.path.micro_batch_tokens, sum(map(len, examples)))
-                if not is_out_of_memory(error) or tokens <= fewest:
+                if not is_out_of_memory(error) or tokens <= self.path.fewest_tokens(examples):
                     raise
             # Only out here has the traceback let go of the attempt's tensors.
             self.model.zero_grad()
             free_memory()
-            self.path = dataclasses.replace(self.path, micro_batch_tokens=tokens // 2, **means)
+            self.path = self.path.within(tokens // 2)
             self.note(f"Memory ran out, so micro-batches were cut to {tokens // 2:,} tokens.")
 
 

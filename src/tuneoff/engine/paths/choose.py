@@ -12,7 +12,7 @@ from tuneoff.engine.paths.attention import why_not_packed
 from tuneoff.engine.paths.check import generation_mismatch, loss_mismatch, nudged
 from tuneoff.engine.paths.fast_generation import PackedGeneration
 from tuneoff.engine.paths.fast_loss import PackedLoss
-from tuneoff.engine.paths.interface import GenerationPath, LossPath
+from tuneoff.engine.paths.interface import BudgetedLoss, GenerationPath
 from tuneoff.engine.paths.merging import mergeable_layers
 from tuneoff.engine.paths.onednn import has_plain_head, prepackable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration, PaddedLoss
@@ -44,7 +44,7 @@ class Chooser:
     probes: Sequence[Ids]
     micro_batch_tokens: int | None = None
 
-    def for_loss(self, trainee: Trainee) -> Choice[LossPath]:
+    def for_loss(self, trainee: Trainee) -> Choice[BudgetedLoss]:
         budget = self._budget(trainee)
         reference = PaddedLoss(trainee, budget)
         if self.backend == "reference":

@@ -24,6 +24,7 @@ from tuneoff.engine.trainee import Trainee
 _CHUNK_LOGITS_ON_CPU = 1 << 24
 _CHUNK_LOGITS_ELSEWHERE = 1 << 27
 _FEWEST_CHUNK_ROWS = 64
+_FEWEST_TOKENS_WHEN_RECOMPUTING = 32
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,12 @@ class PackedLoss:
                     0, self.trainee.tensor(targets.owners), losses_N[self.trainee.tensor(targets.picks)]
                 )
         return losses
+
+    def within(self, tokens: int) -> "PackedLoss":
+        return dataclasses.replace(self, micro_batch_tokens=tokens, recompute=True)
+
+    def fewest_tokens(self, examples: Sequence[Tokens]) -> int:
+        return min(_FEWEST_TOKENS_WHEN_RECOMPUTING, *map(len, examples))
 
     def _packs(self, examples: Sequence[Tokens]) -> Iterator[tuple[Pack, _Targets]]:
         # The last target predicts nothing, so neither it nor what follows goes through the model.

@@ -23,6 +23,19 @@ class LossPath(Protocol):
         """Each example's summed loss over its trained tokens, without any method's penalty."""
 
 
+class BudgetedLoss(LossPath, Protocol):
+    """A path whose memory follows from the size of its micro-batches."""
+
+    @property
+    def micro_batch_tokens(self) -> int: ...
+
+    def within(self, tokens: int) -> "BudgetedLoss":
+        """The same path, kept to micro-batches of this size as far as it can be."""
+
+    def fewest_tokens(self, examples: Sequence[Tokens]) -> int:
+        """The size below which nothing more is saved on these examples."""
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: Ids

@@ -1,7 +1,7 @@
 """The reference path: padded batches, the model's own loss, and `generate`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -56,6 +56,12 @@ class PaddedLoss:
             for index, predictions, labels in zip(indices, predictions_BTV, labels_BT[:, 1:], strict=True):
                 losses[index] = F.cross_entropy(predictions.float(), labels, reduction="sum")
         return losses
+
+    def within(self, tokens: int) -> "PaddedLoss":
+        return replace(self, micro_batch_tokens=tokens)
+
+    def fewest_tokens(self, examples: Sequence[Tokens]) -> int:
+        return min(map(len, examples))
 
     def _micro_batches(self, examples: Sequence[Tokens]) -> Iterator[list[int]]:
         longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index]))
