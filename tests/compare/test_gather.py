@@ -22,6 +22,7 @@ def test_costs_are_medians_and_what_was_not_measured_is_null(tmp_path):
     [row] = document["candidates"]
     assert (row["train_seconds"], row["seeds"], row["score"]["mean"]) == (2.0, [0, 1, 2], 0.25)
     assert row["peak_memory_bytes"] is row["forgetting"] is document["baseline"]["score"]["mean"] is None
+    assert document["baseline"].keys() == row.keys()
 
 
 def test_a_copy_of_a_run_is_not_another_seed(tmp_path):
@@ -74,6 +75,16 @@ def test_stored_scores_under_another_metric_are_chosen_by_name(tmp_path):
     assert compare_runs(run.path, metric="f1").candidates[0].score.mean == 0.75
     with pytest.raises(InputError, match="rescore"):
         compare_runs(run.path, metric="json")
+
+
+def test_runs_named_apart_from_their_study_keep_its_margin_and_its_metric_where_all_have_it(tmp_path):
+    folder = StudyFolder(store_study(tmp_path, {"a": [[0.0, 0.0]]}, margin=0.005))
+    folder.runs()[0].add_rescored(Rescored(metric=F1, scores=(0.5, 1.0), parsed=(True, True)))
+    folder.write_manifest(folder.read_manifest().model_copy(update={"metric": F1}))
+    comparison = compare_runs(tmp_path / "runs")
+    assert (comparison.margin, comparison.metric) == (0.005, "f1")
+    store_run(tmp_path, "earlier", [1.0, 0.0])
+    assert compare_runs(tmp_path / "runs").metric == "exact"
 
 
 def keep_one_line(path):

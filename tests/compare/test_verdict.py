@@ -71,6 +71,20 @@ def test_a_candidate_with_an_unfinished_seed_stays_in_the_table_and_cannot_win(t
     assert all(front == ["b"] for front in comparison.pareto.values())
 
 
+@pytest.mark.parametrize(
+    ("status", "kind"), [("failed", "winner"), ("canceled", "undecided"), ("pending", "undecided")]
+)
+def test_no_winner_is_named_while_a_rival_has_yet_to_finish(tmp_path, status, kind):
+    scores = {"a": [right(400), status], "b": [right(300)] * 2, "c": [right(100)] * 2}
+    verdict = verdict_of(tmp_path, scores)
+    assert (verdict.kind, verdict.pick) == (kind, "b")
+
+
+def test_a_rival_with_one_seed_is_named_as_the_cause(tmp_path):
+    verdict = verdict_of(tmp_path, {"a": [right(400)] * 3, "b": [right(0)]})
+    assert "with one seed of b the seed noise is unknown" in verdict.text
+
+
 def test_nothing_is_picked_when_nothing_finished(tmp_path):
     verdict = verdict_of(tmp_path, {"a": ["failed"]})
     assert (verdict.kind, verdict.pick) == ("undecided", None)

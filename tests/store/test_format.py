@@ -41,6 +41,18 @@ def test_version_1_keeps_its_run_ids_so_nothing_trains_again(stored):
     assert len(runs) == 4
 
 
+def keys_of(record):
+    return {key: keys_of(value) for key, value in record.items()} if isinstance(record, dict) else None
+
+
+def test_a_new_key_in_a_spec_needs_a_new_version_or_an_earlier_release_would_call_it_damaged(stored):
+    run = StudyFolder(stored).runs()[0]
+    before = json.loads((run.path / "spec.json").read_text())
+    run.reset(run.read_spec())
+    after = json.loads((run.path / "spec.json").read_text())
+    assert after["format_version"] > 1 or keys_of(after) == keys_of(before)
+
+
 @pytest.mark.parametrize(
     "pattern", ["study.json", "runs/ia3-seed-0-*/result.json", "runs/ia3-seed-0-*/spec.json"]
 )

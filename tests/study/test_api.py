@@ -27,9 +27,21 @@ def test_finalists_train_at_the_chosen_rate_on_seeds_that_the_search_never_used(
     assert workers_here == ["untrained", "lora search", "lora seed 4", "lora seed 1000003"]
     assert specs["lora search"].seed not in lora.seeds
     best = min(
-        (trial for trial in lora.search.trials if trial.step == 8), key=lambda trial: trial.validation_loss
+        (trial for trial in lora.search.trials if trial.step == 7), key=lambda trial: trial.validation_loss
     )
     assert lora.lr == best.lr == specs["lora seed 4"].lr
+
+
+@pytest.mark.parametrize(("metric", "comparable"), [("exact", True), ("loss", False)])
+def test_losses_over_other_tokens_are_not_ranked(study, llama, tmp_path, workers_here, metric, comparable):
+    finer = shutil.copytree(llama, tmp_path / "finer")
+    tokenizer = json.loads((finer / "tokenizer.json").read_text())
+    tokenizer["model"]["merges"] = []
+    (finer / "tokenizer.json").write_text(json.dumps(tokenizer))
+    candidates = ["ia3", {"name": "finer", "method": "ia3", "model": {"name": str(finer)}}]
+    comparison = run_study(study(candidates=candidates, metric=metric), tmp_path / "out")
+    assert any("only over the same tokens" in warning for warning in comparison.warnings) != comparable
+    assert ("tested on different data" in comparison.verdict.text) != comparable
 
 
 def test_changed_data_or_settings_reuse_no_result(study, tmp_path, workers_here):

@@ -60,7 +60,11 @@ def compare_runs(
         )
         for entry in evidence.entries
     )
-    warnings = [*evidence.warnings, *_about_hardware(candidates, hardware), *_caveats(evidence.entries)]
+    warnings = [
+        *evidence.warnings,
+        *_about_hardware(candidates, hardware),
+        *_caveats(evidence.entries, scored_by),
+    ]
     return Comparison(
         verdict=Judge(rule, prefer, limits).verdict(evidence.entries, baseline),
         candidates=candidates,
@@ -146,9 +150,11 @@ def _about_hardware(candidates: Sequence[CandidateSummary], hardware: Counter[st
         )
 
 
-def _caveats(entries: list[Entry]) -> Iterator[str]:
+def _caveats(entries: list[Entry], metric: MetricRef | None) -> Iterator[str]:
     if len({entry.test_data for entry in entries if entry.finished}) > 1:
-        yield "Scores come from different test data and do not compare."
+        per_token = metric and metric.name == "loss"
+        note = " A loss compares only over the same tokens, so under one tokenizer." if per_token else ""
+        yield f"Scores come from different test data and do not compare.{note}"
     for entry in entries:
         if entry.summary.device_shared:
             yield f"{entry.name} shared its GPU with another process, so its costs are unreliable."

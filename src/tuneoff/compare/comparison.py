@@ -1,7 +1,7 @@
 """What a comparison says. `run --json` and `compare --json` print exactly this."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -29,6 +29,7 @@ class CandidateSummary:
     cause: str | None
     lr: float | None
     seeds: tuple[int, ...]
+    """Of the runs that have started."""
     score: Interval | None
     unparsed: float | None
     """The share of test outputs in which the scorer found no answer."""
@@ -104,7 +105,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         document: dict[str, Any] = _as_json(asdict(self))
-        document["baseline"] = document["baseline"] or {"score": None}
+        document["baseline"] = document["baseline"] or {each.name: None for each in fields(CandidateSummary)}
         for summary in [*document["candidates"], document["baseline"]]:
             summary["score"] = summary["score"] or {"mean": None, "low": None, "high": None}
         return document

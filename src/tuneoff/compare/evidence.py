@@ -49,9 +49,13 @@ class Entry:
         worst_first = sorted(unfinished, key=lambda result: result.status in ("pending", "canceled"))
         return self.obstacle or (worst_first or [self.runs[0].result])[0]
 
+    @property
+    def is_awaited(self) -> bool:
+        return self.ending.status in ("pending", "canceled")
+
     @cached_property
     def sample(self) -> Sample | None:
-        if not self.finished or self.ending.status not in ("done", "pending", "canceled"):
+        if not self.finished or not (self.ending.status == "done" or self.is_awaited):
             return None
         if known := [run for run in self.finished if run.scores is not None]:
             return Sample.of(np.array([run.scores for run in known]), [run.seed or 0 for run in known])

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
             raise InputError(f"{path} does not exist.")
     # A run that is named beside its study would otherwise be its own rival.
     known = {run.path for entry in evidence.entries + evidence.baselines for run in entry.runs}
-    _add_runs(evidence, [run for run in dict.fromkeys(loose) if str(run.path) not in known], metric)
+    _add_loose(evidence, [run for run in dict.fromkeys(loose) if str(run.path) not in known], metric)
     add_peft_results(evidence, from_peft, metric)
     evidence.entries = _with_distinct_names(evidence.entries)
     return evidence
@@ -99,7 +100,27 @@ def _is_compared(folder: RunFolder) -> bool:
         return False
 
 
-def _add_runs(evidence: Evidence, folders: list[RunFolder], metric: str | None) -> None:
+def _add_loose(evidence: Evidence, folders: list[RunFolder], metric: str | None) -> None:
+    """Runs that are named apart from their study keep its margin, and its metric where they all have it."""
+    manifests = []
+    for study in dict.fromkeys(map(StudyFolder.around, folders)):
+        with suppress(DamagedError):
+            manifests.append(study.read_manifest())
+    evidence.margins += [manifest.margin for manifest in manifests]
+    usual = manifests[0].metric if manifests and not metric else None
+    _add_runs(evidence, folders, usual if usual and all(_has(run, usual) for run in folders) else metric)
+
+
+def _has(folder: RunFolder, metric: MetricRef) -> bool:
+    """Whether a run that has scores at all has them under this metric."""
+    with suppress(DamagedError):
+        stored = [folder.read_spec().metric, *(scored.metric for scored in folder.read_rescored())]
+        if metric.fingerprint not in {each.fingerprint for each in stored}:
+            return not (_is_compared(folder) and folder.read_result().status == "done")
+    return True
+
+
+def _add_runs(evidence: Evidence, folders: list[RunFolder], metric: str | MetricRef | None) -> None:
     groups: dict[str, dict[int, tuple[RunSpec, RunFolder]]] = {}
     for folder in folders:
         try:

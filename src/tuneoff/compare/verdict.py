@@ -36,7 +36,13 @@ class Judge:
             return Verdict("undecided", None, " ".join([text, *_left_out(entries)]))
         if not (baseline and baseline.sample and all(e.test_data == baseline.test_data for e in fitting)):
             baseline = None
-        verdict = self._among(fitting) if len(fitting) > 1 else self._alone(fitting[0], baseline)
+        if any(entry.is_awaited and not entry.over(self.limits) for entry in entries):
+            best = fitting[0]
+            verdict = _undecided(
+                best, f"{best.name} has the best score of those that finished, {_mean(best)}."
+            )
+        else:
+            verdict = self._among(fitting) if len(fitting) > 1 else self._alone(fitting[0], baseline)
         remarks = [
             *self._about_hardware(fitting, verdict),
             *self._against_untrained(fitting, verdict, baseline),
@@ -67,9 +73,10 @@ class Judge:
 
         contenders = leaders[1:]
         cheaper = self._cheaper(leader, contenders)
-        if any(len(entry.finished) < 2 for entry in ranked):
+        if single := [entry for entry in ranked if len(entry.finished) < 2]:
             outlook = Outlook()
-            sentences = [f"{best}, but with one seed the seed noise is unknown."]
+            whose = f" of {_names(single)}" if len(single) < len(ranked) else ""
+            sentences = [f"{best}, but with one seed{whose} the seed noise is unknown."]
             if contenders:
                 sentences.append(f"The test items alone cannot tell it from {_names(contenders)}.")
             sentences += [*self._about_cheaper(cheaper, ", before seed noise"), "Run three seeds or more."]
@@ -166,10 +173,9 @@ def _about_outlook(outlook: Outlook) -> str:
 
 
 def _left_out(entries: Sequence[Entry]) -> Iterator[str]:
-    waiting = [entry for entry in entries if entry.ending.status in ("pending", "canceled")]
-    if failed := [entry for entry in entries if entry.ending.status not in ("done", "pending", "canceled")]:
+    if failed := [entry for entry in entries if entry.ending.status != "done" and not entry.is_awaited]:
         yield f"This leaves out {_names(failed)}, which did not finish."
-    if waiting:
+    if waiting := [entry for entry in entries if entry.is_awaited]:
         yield f"This may change with {_names(waiting)}, which did not finish yet."
 
 

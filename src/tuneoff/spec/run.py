@@ -33,7 +33,7 @@ class DataRef(Section):
     """The name of the tokenised data's folder, under the study's `data`."""
     digest: str
     test_digest: str
-    """Of the test examples as text. Scores are paired only between runs that share it."""
+    """Of the test examples: as text, or as tokens for a loss. Only scores that share it are paired."""
 
 
 class MetricRef(Section):

@@ -165,6 +165,10 @@ class _Planner:
         model = self._model(settings)
         data_folder, tokenized = self._tokenized(model, train)
         origin = model.origin
+        # A loss is per token, and a tokenizer that cuts the same text finer would win by that alone.
+        test_digest = (
+            self.task.digests["test"] if self.metric.generates else tokenized.splits["test"].digest()
+        )
         return RunSpec(
             name=name,
             role="final",
@@ -175,7 +179,7 @@ class _Planner:
             generate=generate.model_copy(
                 update={"max_new_tokens": generate.max_new_tokens or tokenized.default_max_new_tokens}
             ),
-            data=DataRef(folder=data_folder, digest=tokenized.digest, test_digest=self.task.digests["test"]),
+            data=DataRef(folder=data_folder, digest=tokenized.digest, test_digest=test_digest),
             metric=metric_ref(self.metric),
             backend=self.study.backend,
             origin={

@@ -31,7 +31,7 @@ class Metric:
     name: str
     judge: Judge
     fingerprint: str
-    """Changes whenever the scores could."""
+    """Changes whenever the scores could. A built-in's is its name, until a release changes its scores."""
     higher_is_better: bool = True
     generates: bool = True
     """Whether it needs the model's outputs."""

@@ -5,6 +5,7 @@ SPLIT.COLUMN.bin   the values of every row, end to end
 """
 
 import copy
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -143,6 +144,13 @@ class TokenizedSplit:
                 )
         chosen._all_trained = np.concatenate([self.trained(index) for index in indices])
         return chosen
+
+    def digest(self) -> str:
+        """Of its tokens, and of which of them are targets."""
+        hashed = hashlib.sha256()
+        for index in range(len(self)):
+            hashed.update(self._tokens.row(index).tobytes() + self.trained(index).tobytes())
+        return hashed.hexdigest()
 
     def count_trained(self) -> int:
         return int(np.count_nonzero(self._all_trained))
