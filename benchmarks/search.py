@@ -2,10 +2,10 @@
 
     python -m benchmarks.search [STUDY ...] [--set KEY=VALUE ...] [--out DIR] [--at-once 1]
 
-The exhaustive grid is every rate that the search tried, trained to the end and scored on the test split.
-The chosen rate gets all seeds, as does any rate that has the best mean. Runs stored in DIR are used again.
-Nothing is timed, so several runs may share a GPU. Exits with 1 if a choice is more than seed noise below
-the grid's best, or took more than half the steps of one seed's grid.
+Every rate that the search tried is trained to the end and scored on the test split. The chosen rate gets all
+seeds, as does any rate that has the best mean. Runs stored in DIR are used again, searches too. Nothing is
+timed, so several runs may share a GPU. Exits with 1 if a choice is more than seed noise below the best, or
+took more than half the steps of training the five planned rates once each.
 """
 
 import argparse
@@ -63,10 +63,12 @@ def judge(title, candidate, seeds, results_of):
         best = max(means, key=means.get)
 
     gap, noise = means[best] - means[chosen], seed_noise(scores[best], scores[chosen])
-    share = searched.steps / (len(scores) * candidate.template.steps)
+    exhaustive = len(candidate.rates) * candidate.template.steps  # Widening counts against the search alone.
+    share = searched.steps / exhaustive
     well = means[best] > 0 and gap <= noise and share <= MOST_SHARE_OF_STEPS
     grid = ", ".join(f"{rate:g}: {mean:.3f}" for rate, mean in means.items())
-    cells = [title, f"{chosen:g}", f"{best:g}", f"{gap:.3f}", f"{noise:.3f}", f"{share:.0%}", grid]
+    steps = f"{searched.steps} of {exhaustive} ({share:.0%})"
+    cells = [title, f"{chosen:g}", f"{best:g}", f"{gap:.3f}", f"{noise:.3f}", steps, grid]
     print(f"| {' | '.join(cells)} |{' MISSED' * (not well)}", flush=True)
     return well
 

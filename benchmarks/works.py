@@ -9,7 +9,7 @@ import yaml
 
 MODEL = {"name": "HuggingFaceTB/SmolLM2-135M", "dtype": "float32"}
 WORKED_STUDY = Path(__file__).parent.parent / "examples/classification.yaml"
-# The search and the forecast are judged on the worked study, with this data and these changes to its training.
+# The search and the forecast are judged on the worked study, with this data and these training settings.
 TUNED = {"clinc-banking": {"steps": 25, "batch_size": 8}, "banking77": {}}
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tuneoff import InputError, run_study
+from tuneoff import InputError, engine, run_study
 from tuneoff.store import Pace, Result, StudyFolder
 from tuneoff.study.budget import parse_duration
-from tuneoff.study.forecast import Forecaster
+from tuneoff.study.forecast import Cuts, Forecaster
 
 from studies import final_runs, plan
 
@@ -18,7 +18,7 @@ MEASURED = Result(
 
 @pytest.fixture
 def settings(study, tmp_path):
-    """Its forecasts are stored already. Whole, it takes 2 x (48 for the search + 5 x 20) = 296 seconds."""
+    """Its forecasts are stored already. Whole, it takes 2 x (46 for the search + 5 x 20) = 292 seconds."""
     settings = study(candidates=["lora", "adalora"], train={"steps": 20, "lr": "auto"}, seeds=5)
     for candidate in plan(settings, tmp_path).candidates:
         folder = StudyFolder(tmp_path).run_for(candidate.forecast())
@@ -27,7 +27,7 @@ def settings(study, tmp_path):
     return settings
 
 
-@pytest.mark.parametrize(("at_once", "seconds"), [(1, 296), (2, 148), (100, 68)])
+@pytest.mark.parametrize(("at_once", "seconds"), [(1, 292), (2, 146), (100, 66)])
 def test_the_duration_is_the_work_shared_out_but_no_less_than_a_search_and_a_run(
     settings, tmp_path, at_once, seconds
 ):
@@ -38,10 +38,32 @@ def test_the_duration_is_the_work_shared_out_but_no_less_than_a_search_and_a_run
     )
 
 
+def test_a_warm_up_given_in_steps_is_cut_with_them(study, tmp_path):
+    planned = plan(study(train={"steps": 200, "warmup": 100, "lr": "auto"}), tmp_path)
+    forecaster = Forecaster(planned, {"lora": MEASURED}, StudyFolder(tmp_path), 1)
+    (row,) = forecaster.forecast(Cuts(seeds=1, test_rows=1, step_share=0.5)).candidates
+    assert row.search_seconds == 5 * 51 + 3 * (75 - 51)
+
+
+@pytest.mark.parametrize(("method", "generates"), [("lora", False), ("lily", True)])
+def test_a_method_that_validates_by_generating_is_charged_for_it(study, tmp_path, method, generates):
+    planned, out = plan(study(candidates=[method]), tmp_path), StudyFolder(tmp_path)
+    folder = out.run_for(spec := planned.candidates[0].forecast())
+    folder.reset(spec)
+    pace = engine.execute(folder).pace
+
+    def run_seconds(generation_start_seconds):
+        slowed = pace.model_copy(update={"generation_start_seconds": generation_start_seconds})
+        measured = {method: Result(status="done", pace=slowed)}
+        return Forecaster(planned, measured, out, 1).forecast().candidates[0].run_seconds
+
+    assert run_seconds(100) - run_seconds(0) == pytest.approx(200 if generates else 100)
+
+
 def test_a_candidate_that_ran_out_of_memory_does_not_fit(settings, tmp_path):
     measured = {"lora": MEASURED, "adalora": Result(status="out_of_memory")}
     forecast = Forecaster(plan(settings, tmp_path), measured, StudyFolder(tmp_path), 1).forecast()
-    assert ([row.fits for row in forecast.candidates], forecast.seconds) == ([True, False], 148)
+    assert ([row.fits for row in forecast.candidates], forecast.seconds) == ([True, False], 146)
 
 
 def test_a_budget_cuts_every_candidate_alike_says_so_and_resumes(settings, tmp_path, workers_here):

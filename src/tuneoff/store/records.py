@@ -72,6 +72,8 @@ class Pace(Record):
     """To generate one token of a lone output."""
     token_seconds: float = 0
     """To generate one token of one output in a full batch."""
+    validates_by_metric: bool = False
+    """Whether each validation generates, as the study or the method may demand."""
 
 
 class Result(Record):

@@ -108,7 +108,5 @@ def _cut_candidate(candidate: Candidate, planned: "CandidatePlan", cuts: Cuts) -
     spec = planned.template
     train: Options = {} if cuts.search else {"lr": spec.lr}
     if cuts.step_share < 1:
-        train |= {"steps": cuts.steps(spec.steps), "epochs": None}
-        if spec.train.warmup >= 1:
-            train["warmup"] = cuts.steps(int(spec.train.warmup))
+        train |= cuts.schedule(spec)
     return candidate.model_copy(update={"train": candidate.train | train})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tuneoff.files import size_bytes
-from tuneoff.spec import CHECKPOINT_SECONDS, RunSpec, SplitName
+from tuneoff.spec import CHECKPOINT_SECONDS, Options, RunSpec, SplitName
 from tuneoff.store import Pace, Result, Status, StudyFolder
 from tuneoff.tasks import Tokenized, TokenizedSplit
 
@@ -61,6 +61,11 @@ class Cuts:
     def steps(self, planned: int) -> int:
         return max(math.floor(planned * self.step_share), 1)
 
+    def schedule(self, spec: RunSpec) -> Options:
+        """The training settings that shorten this run. A warm-up that is given in steps shrinks with it."""
+        warmup = {"warmup": self.steps(int(spec.train.warmup))} if spec.train.warmup >= 1 else {}
+        return {"steps": self.steps(spec.steps), "epochs": None, **warmup}
+
 
 class Forecaster:
     """`measured` holds the result of each candidate's forecast run, by its name."""
@@ -89,8 +94,8 @@ class Forecaster:
         if result.status != "done":
             fits = False if result.status == "out_of_memory" else None
             return CandidateForecast(candidate.name, result.status, fits, result.cause)
-        steps = cuts.steps(candidate.template.steps)
-        costs = self._costs(candidate.template.with_training(steps=steps), result)
+        schedule = cuts.schedule(candidate.template)
+        costs = self._costs(candidate.template.with_training(**schedule), result)
         search = candidate.search(self._plan.study.seeds) if cuts.search else None
         test_seconds = costs.examination("test", cuts.test_rows)
         return CandidateForecast(
@@ -99,10 +104,10 @@ class Forecaster:
             fits=True,
             retries=result.retries,
             peak_memory_bytes=result.peak_memory_bytes,
-            train_seconds=steps * costs.pace.step_seconds,
+            train_seconds=costs.spec.steps * costs.pace.step_seconds,
             test_seconds=test_seconds,
             run_seconds=costs.before_the_test() + test_seconds,
-            search_seconds=costs.search(search.with_training(steps=steps)) if search else None,
+            search_seconds=costs.search(search.with_training(**schedule)) if search else None,
             checkpoint_bytes=result.checkpoint_bytes,
         )
 
@@ -198,8 +203,8 @@ class _Costs:
 
     def _validation(self, rows: int) -> float:
         split = self.data.splits["validation"]
-        by_metric = self.spec.train.validate_by == "metric" and self.pace.token_seconds
-        return self._loss(split, rows) + (self.examination("validation", len(split)) if by_metric else 0)
+        generating = self.examination("validation", len(split)) if self.pace.validates_by_metric else 0
+        return self._loss(split, rows) + generating
 
     def _loss(self, split: TokenizedSplit, rows: int) -> float:
         return float(rows * split.lengths.mean() * self.pace.loss_seconds_per_token)

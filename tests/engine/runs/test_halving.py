@@ -42,7 +42,7 @@ def test_a_best_rate_inside_the_grid_is_found_in_under_half_its_steps(best):
     bowl = Bowl(best)
     found = search(bowl)
     assert (found.lr, found.at_edge) == (best, False)
-    assert sum(bowl.reached.values()) == sum(map(len, stretches(5, rungs(100, 10)))) == 240
+    assert sum(bowl.reached.values()) == sum(map(len, stretches(5, rungs(100, 10)))) == 230
 
 
 @pytest.mark.parametrize("best", [1e-5, 1e-4, 1e-2, 0.3])
@@ -61,9 +61,9 @@ class LateBloomer(Bowl):
         self.early_loss = early_loss
 
     def measure(self, lr, step):
-        self.best = 3e-2 if step == 80 else 4e-3
+        self.best = 3e-2 if step == 75 else 4e-3
         trial = super().measure(lr, step)
-        early = lr == 3e-2 and step < 80
+        early = lr == 3e-2 and step < 75
         return trial.model_copy(update={"validation_loss": self.early_loss[step]}) if early else trial
 
 
@@ -73,7 +73,7 @@ class LateBloomer(Bowl):
         ({20: 9.0}, 20, 1e-2),
         ({20: None}, 20, 1e-2),
         ({20: 0.5, 40: 9.0}, 40, 1e-2),
-        ({20: 0.5, 40: 0.5}, 80, 3e-2),
+        ({20: 0.5, 40: 0.5}, 75, 3e-2),
     ],
 )
 def test_a_rate_that_joins_late_must_pass_the_rungs_that_the_others_did(early_loss, reached, chosen):
@@ -82,13 +82,23 @@ def test_a_rate_that_joins_late_must_pass_the_rungs_that_the_others_did(early_lo
     assert (bowl.reached[3e-2], found.lr, found.at_edge) == (reached, chosen, False)
 
 
-def test_when_all_survivors_diverge_late_a_lower_rate_is_spared_the_earlier_rungs():
-    class Unstable(Bowl):
-        def measure(self, lr, step):
-            self.diverges_above = 5e-5 if step == 80 else math.inf
-            return super().measure(lr, step)
+class Unstable(Bowl):
+    """Only at the last rung do the rates above `limit` diverge. A rate that was dropped may start afresh."""
 
-    assert search(Unstable(2e-4)).lr == 3e-5
+    def __init__(self, best, limit):
+        super().__init__(best)
+        self.limit = limit
+
+    def measure(self, lr, step):
+        self.diverges_above, self.dropped = self.limit if step == 75 else math.inf, set()
+        return super().measure(lr, step)
+
+
+@pytest.mark.parametrize(
+    ("best", "limit", "chosen"), [(2e-4, 5e-5, 3e-5), (2e-3, 5e-4, 3e-4), (2e-3, 0, None)]
+)
+def test_when_all_survivors_diverge_late_the_highest_rate_that_holds_is_chosen(best, limit, chosen):
+    assert search(Unstable(best, limit)).lr == chosen
 
 
 def test_a_best_rate_beyond_the_limit_is_flagged():

@@ -9,7 +9,7 @@ from studies import prepared_run, run_here, write_colours
 
 @pytest.mark.parametrize("method", ["lora", "adalora", "full"])
 def test_a_survivor_carries_on_as_if_it_had_trained_alone(study, tmp_path, method):
-    settings = study(candidates=[method], train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2], "eval_every": 4})
+    settings = study(candidates=[method], train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2], "eval_every": 1})
     folder = prepared_run(settings, tmp_path, role="search")
     search = engine.execute(folder).search
     settings["train"]["lr"] = search.lr
@@ -18,7 +18,7 @@ def test_a_survivor_carries_on_as_if_it_had_trained_alone(study, tmp_path, metho
         row["step"]: row["validation_loss"] for row in read_jsonl(alone.metrics) if "validation_loss" in row
     }
     found = {trial.step: trial.validation_loss for trial in search.trials if trial.lr == search.lr}
-    assert found == {step: losses[step] for step in (4, 8, 16)}
+    assert found == {step: losses[step] for step in (4, 8, 15)}
 
 
 def test_the_sample_grows_with_the_training_and_is_the_same_for_all_rates(study, tmp_path, monkeypatch):
@@ -27,8 +27,27 @@ def test_the_sample_grows_with_the_training_and_is_the_same_for_all_rates(study,
     data = {"validation": str(write_colours(tmp_path / "validation.csv", rows=200))}
     settings = study(data=data, train={"steps": 20, "batch_size": 40, "lr": [1e-3, 1e-2]})
     assert engine.execute(prepared_run(settings, tmp_path / "out", role="search")).status == "done"
-    assert [len(set(sample)) for sample in samples] == [64, 64, 80, 80, 160, 160]
+    assert [len(set(sample)) for sample in samples] == [64, 64, 80, 80, 150, 150]
     assert samples[::2] == samples[1::2]
+
+
+def test_a_search_that_lost_its_trials_but_not_its_checkpoints_measures_the_same(
+    study, tmp_path, monkeypatch
+):
+    settings = study(train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2]})
+    unbroken = engine.execute(prepared_run(settings, tmp_path / "unbroken", role="search"))
+    folder, validate = prepared_run(settings, tmp_path / "broken", role="search"), Run.validate
+
+    def stopping_at_the_last_rung(run, sample):
+        run.interrupts.asked = len(folder.read_search().trials) == 5
+        return validate(run, sample)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "validate", stopping_at_the_last_rung)
+        assert engine.execute(folder).status == "canceled"
+    (folder.path / "search.json").write_text("{")
+    resumed = engine.execute(folder)
+    assert (resumed.search, resumed.steps) == (unbroken.search, 3 * 4 + 2 * 11)
 
 
 def test_a_search_keeps_no_weights_sees_no_test_and_reports_no_costs(study, tmp_path):

@@ -56,7 +56,7 @@ def run_forecast(run: Run) -> None:
         pace["general_seconds_per_token"] = _loss_seconds_per_token(run, sample)
     if run.metric.generates:
         pace |= _generation_pace(run)
-    run.findings["pace"] = Pace.model_validate(pace)
+    run.findings["pace"] = Pace.model_validate(pace | {"validates_by_metric": run.validates_by_metric})
 
 
 def _step_seconds(run: Run, training: Training) -> float:

@@ -8,8 +8,9 @@ from typing import Protocol
 
 from tuneoff.store import Search, Trial
 
-# Five rates become three and then two, for 48% of the steps that training all five would take.
-_RUNG_SHARES = (0.2, 0.4, 0.8)
+# Five rates become three and then two, for 46% of the steps that training all five would take. That leaves
+# room within a half for a sixth rate to show itself.
+_RUNG_SHARES = (0.2, 0.4, 0.75)
 
 
 class Trials(Protocol):
@@ -17,7 +18,7 @@ class Trials(Protocol):
         """Train at this rate up to this step, and validate."""
 
     def keep(self, rates: Collection[float]) -> None:
-        """Only these rates may be asked to go on."""
+        """Only these rates will go on from where they are. Any other starts afresh."""
 
 
 def rungs(steps: int, warmup_steps: int) -> list[int]:
@@ -64,7 +65,7 @@ def halve(
                 measured.append(trials.measure(lr, step))
                 ranked = sorted([*ranked, measured[-1]], key=badness)[:places]
             if not waiting:
-                waiting = _untried_neighbours(ranked[0].lr, ladder, {trial.lr for trial in measured})
+                waiting = _worth_trying(ranked[0], ladder, measured)
             leading = [trial.lr for trial in ranked if _is_finite(trial)]
             trials.keep([*waiting, *([] if step == rung_steps[-1] else leading)])
         alive = leading
@@ -96,6 +97,11 @@ def _badness(trial: Trial, higher_is_better: bool) -> tuple[bool, float, float, 
     )
 
 
-def _untried_neighbours(rate: float, ladder: list[float], tried: set[float]) -> list[float]:
-    place = ladder.index(rate)
-    return [other for other in ladder[max(place - 1, 0) : place + 2] if other not in tried]
+def _worth_trying(best: Trial, ladder: list[float], measured: list[Trial]) -> list[float]:
+    """The best rate's untried neighbours. If even it diverged, the next lower rate that has not."""
+    place = ladder.index(best.lr)
+    if not _is_finite(best):
+        diverged = {trial.lr for trial in measured if not _is_finite(trial)}
+        return [lr for lr in ladder[:place] if lr not in diverged][-1:]
+    tried = {trial.lr for trial in measured}
+    return [lr for lr in ladder[max(place - 1, 0) : place + 2] if lr not in tried]

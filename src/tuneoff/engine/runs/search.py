@@ -11,7 +11,7 @@ from tuneoff.engine.runs.run import Run
 from tuneoff.engine.train import DivergedError
 from tuneoff.files import remove
 from tuneoff.spec import RunSpec
-from tuneoff.store import Progress, Search, Trial
+from tuneoff.store import Checkpoints, Progress, Search, Trial
 
 _LEAST_SAMPLE = 64
 
@@ -51,6 +51,7 @@ class _Trials:
         self.run = run
         self._stored = list(run.team.leaders(run.folder.read_search()).trials)
         self._reached: dict[float, int] = {}
+        self._dropped_steps = 0
         self._planned = sum(map(len, search_stretches(run.spec)))
         self._shuffled = np.random.default_rng(0).permutation(len(run.data.splits["validation"]))
         self._start = run.folder.checkpoints("start")
@@ -60,7 +61,7 @@ class _Trials:
 
     @property
     def steps_taken(self) -> int:
-        return sum(self._reached.values())
+        return self._dropped_steps + sum(self._reached.values())
 
     def measure(self, lr: float, step: int) -> Trial:
         trial = next((trial for trial in self._stored if (trial.lr, trial.step) == (lr, step)), None)
@@ -74,7 +75,7 @@ class _Trials:
 
     def _measure(self, lr: float, step: int) -> Trial:
         if lr != self._lr:
-            self._switch_to(lr)
+            self._switch_to(lr, step)
         others = self.steps_taken - self._reached.get(lr, 0)
         total = max(self._planned, others + step)
         sample = sorted(self._shuffled[: search_sample_size(self.run.spec, step)].tolist())
@@ -87,20 +88,29 @@ class _Trials:
         except DivergedError:
             return Trial(lr=lr, step=step)
 
-    def _switch_to(self, lr: float) -> None:
-        run, checkpoints = self.run, self.run.folder.checkpoints(f"lr-{lr}")
+    def _switch_to(self, lr: float, until: int) -> None:
+        run, checkpoints = self.run, self._checkpoints(lr)
         for weight in self._course.training.weights.values():
             weight.requires_grad_()  # A method may have frozen some on its way.
         del self._course
         self._lr, self._course = lr, Course(run, start_training(run, lr), checkpoints)
-        if latest := latest_checkpoint(checkpoints, run.team):
+        latest = latest_checkpoint(checkpoints, run.team)
+        if latest and latest.step <= until:  # It can be further on if the stored trials were lost.
             self._course.restore(checkpoints, latest.step)
         else:
+            self._discard(lr)
             self._course.restore(self._start, 0)
 
     def keep(self, rates: Collection[float]) -> None:
         if self._lr in rates:
             self._course.save()
-        for lr in self._reached:
-            if lr not in rates and self.run.team.leads:
-                remove(self.run.folder.checkpoints(f"lr-{lr}").path)
+        for lr in self._reached.keys() - rates:
+            self._dropped_steps += self._reached.pop(lr)
+            self._discard(lr)
+
+    def _discard(self, lr: float) -> None:
+        if self.run.team.leads:
+            remove(self._checkpoints(lr).path)
+
+    def _checkpoints(self, lr: float) -> Checkpoints:
+        return self.run.folder.checkpoints(f"lr-{lr}")
