@@ -5,6 +5,7 @@ import pytest
 import torch
 from engine.paths import trainees
 from engine.paths.trainees import assert_same_step, examples, moved, step_alone, step_by
+from transformers import AutoModelForCausalLM, Gemma3Config
 
 from tuneoff.engine import PRESETS
 from tuneoff.engine.examples import Tokens
@@ -164,6 +165,21 @@ def test_a_long_example_recomputes_only_as_many_layers_as_the_budget_asks(
     torch.manual_seed(0)
     assert_same_step(step_by(path, step), expected)
     assert [calls.count(layer.mlp) for layer in trainee.layers] == passes
+
+
+def test_a_vision_tower_takes_no_share_of_the_layers_that_are_recomputed():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = Gemma3Config(
+        text_config=tiny.model("gemma3_text").config.to_dict(),
+        vision_config=sizes | {"image_size": 8, "patch_size": 4},
+        mm_tokens_per_image=4,
+    )
+    trainee, calls = moved(AutoModelForCausalLM.from_config(config), "full"), []
+    layers = trainee.causal_lm.get_decoder().layers
+    for layer in layers:
+        layer.mlp.register_forward_pre_hook(lambda module, _: calls.append(module))
+    PackedLoss(trainee, 11, recompute=True).backward(examples([23]), lambda loss: loss)
+    assert [calls.count(layer.mlp) for layer in layers] == [2, 1]
 
 
 @both_paths
