@@ -32,7 +32,7 @@ MOST_SHARE_OF_STEPS = 0.5
 
 def carry_out(spec, out):
     folder = out.run_for(spec)
-    if (result := folder.read_result()).status == "pending":
+    if (result := folder.read_result()).status in ("pending", "canceled"):
         folder.reset(spec)
         result = engine.execute(folder)
         remove(folder.weights)
