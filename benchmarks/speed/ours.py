@@ -26,7 +26,7 @@ def prepare(work, folder, overrides):
         run_folder.reset(candidate.spec)
     if work.generate and not (folder / "adapter").exists():
         with _set_up(run_folder) as run:
-            list(start_training(run, run.spec.lr).steps(run.spec.steps))
+            list(start_training(run, run.spec).steps(run.spec.steps))
             run.trainee.model.save_pretrained(folder / "adapter")
     dtype = candidate.spec.model.dtype
     rate = measure_peak_flops(dtype=dtype, seconds=2).flops_per_second
@@ -54,7 +54,7 @@ def _flops(run, through_layers, through_head):
 
 def train(folder, steps):
     with _set_up(folder) as run:
-        training = start_training(run, run.spec.lr)
+        training = start_training(run, run.spec)
         peak_memory(reset=True)
         taken = [training.take_step(steps[0])]
         float(taken[0]["loss"])

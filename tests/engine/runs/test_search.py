@@ -3,17 +3,20 @@ import pytest
 from tuneoff import engine
 from tuneoff.engine.runs.run import Run
 from tuneoff.files import read_jsonl
+from tuneoff.store import StudyFolder
 
-from studies import prepared_run, run_here, write_colours
+from studies import prepared_run, write_colours
 
 
 @pytest.mark.parametrize("method", ["lora", "adalora", "full"])
-def test_a_survivor_carries_on_as_if_it_had_trained_alone(study, tmp_path, method):
+def test_a_survivor_carries_on_like_a_lone_run_that_ends_at_the_last_rung(study, tmp_path, method):
     settings = study(candidates=[method], train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2], "eval_every": 1})
     folder = prepared_run(settings, tmp_path, role="search")
-    search = engine.execute(folder).search
-    settings["train"]["lr"] = search.lr
-    alone, _ = run_here(settings, tmp_path, seed=folder.read_spec().seed)
+    search, spec = engine.execute(folder).search, folder.read_spec()
+    short = spec.with_training(lr=search.lr, steps=15, warmup=2).model_copy(update={"role": "final"})
+    alone = StudyFolder(tmp_path).run_for(short)
+    alone.reset(short)
+    engine.execute(alone)
     losses = {
         row["step"]: row["validation_loss"] for row in read_jsonl(alone.metrics) if "validation_loss" in row
     }

@@ -14,7 +14,7 @@ from tuneoff.engine.state_files import read_state, write_state
 from tuneoff.engine.team import Team
 from tuneoff.engine.train import Training
 from tuneoff.files import remove
-from tuneoff.spec import CHECKPOINT_SECONDS
+from tuneoff.spec import CHECKPOINT_SECONDS, RunSpec
 from tuneoff.store import Checkpoint, Checkpoints, Progress
 from tuneoff.toolkit import count_parameters, flops_per_token, free_memory
 
@@ -48,7 +48,8 @@ def _is_sharded(run: Run) -> bool:
     return run.team.size > 1 and run.spec.train.sharding == "fsdp"
 
 
-def start_training(run: Run, lr: float) -> Training:
+def start_training(run: Run, spec: RunSpec) -> Training:
+    """`spec` is the run's own, or that of one of its trials."""
     path: Any = run.loss_path
     pass_tokens = None
     if _is_sharded(run):
@@ -56,11 +57,9 @@ def start_training(run: Run, lr: float) -> Training:
         pass_tokens = min(run.team.collect([path.path.micro_batch_tokens]))
         path = dataclasses.replace(path.path, micro_batch_tokens=sys.maxsize)
     with run.phase("load"):
-        optimizer = make_optimizer(run.trainee.model, run.spec.train, lr)
+        optimizer = make_optimizer(run.trainee.model, spec.train, spec.lr)
         free_memory()
-        return Training(
-            run.trainee, path, optimizer, run.data.splits["train"], run.spec, run.team, pass_tokens
-        )
+        return Training(run.trainee, path, optimizer, run.data.splits["train"], spec, run.team, pass_tokens)
 
 
 class Course:

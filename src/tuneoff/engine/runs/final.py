@@ -23,7 +23,7 @@ def run_final(run: Run, resumed: Checkpoint | None, counters: Callable[[], dict[
     run.load()
     bare_loss = run.bare_loss()  # Before any wrapping: some methods change the base weights for good.
     apply_method(run, spec.lr)
-    course = Course(run, start_training(run, spec.lr), run.folder.checkpoints(), counters)
+    course = Course(run, start_training(run, spec), run.folder.checkpoints(), counters)
     if resumed:
         course.restore(course.checkpoints, resumed.step)
 

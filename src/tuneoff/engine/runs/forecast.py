@@ -35,7 +35,7 @@ def run_forecast(run: Run) -> None:
     pace = {"start_seconds": time.time() - psutil.Process().create_time()}
     run.load()
     apply_method(run, spec.lr)
-    course = Course(run, start_training(run, spec.lr), run.folder.checkpoints("forecast"))
+    course = Course(run, start_training(run, spec), run.folder.checkpoints("forecast"))
     pace["step_seconds"] = _step_seconds(run, course.training)
 
     course.training.step = min(course.training.step, spec.steps - 1)  # So that the optimizer is saved too.

@@ -20,6 +20,14 @@ def _rungs(spec: RunSpec) -> list[int]:
     return halving.rungs(spec.steps, warmup_steps(spec.train, spec.steps))
 
 
+def _trial(spec: RunSpec, lr: float) -> RunSpec:
+    """It warms up as a final run does, and has decayed by the last rung.
+
+    A high rate shows its worth only once it has decayed. Cut off before that, it would lose to a lower one.
+    """
+    return spec.with_training(lr=lr, steps=_rungs(spec)[-1], warmup=warmup_steps(spec.train, spec.steps))
+
+
 def search_stretches(spec: RunSpec) -> list[range]:
     return halving.stretches(len(spec.rates), _rungs(spec))
 
@@ -56,7 +64,7 @@ class _Trials:
         self._shuffled = np.random.default_rng(0).permutation(len(run.data.splits["validation"]))
         self._start = run.folder.checkpoints("start")
         self._lr: float | None = None
-        self._course = Course(run, start_training(run, run.spec.rates[0]), self._start)
+        self._course = Course(run, start_training(run, _trial(run.spec, run.spec.rates[0])), self._start)
         self._course.save()
 
     @property
@@ -93,7 +101,7 @@ class _Trials:
         for weight in self._course.training.weights.values():
             weight.requires_grad_()  # A method may have frozen some on its way.
         del self._course
-        self._lr, self._course = lr, Course(run, start_training(run, lr), checkpoints)
+        self._lr, self._course = lr, Course(run, start_training(run, _trial(run.spec, lr)), checkpoints)
         latest = latest_checkpoint(checkpoints, run.team)
         if latest and latest.step <= until:  # It can be further on if the stored trials were lost.
             self._course.restore(checkpoints, latest.step)
