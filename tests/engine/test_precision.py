@@ -47,6 +47,27 @@ def test_a_coarser_type_learns_about_what_float32_does(run, method, model, amp, 
     assert 0 < abs(loss - exact) < 0.15 * (untrained - exact)
 
 
+SAVED_NORM = {"method": "lora", "options": {"modules_to_save": ["norm"]}}
+EVEN_LORA_PLUS = {"optimizer": "lora+", "optimizer_options": {"loraplus_lr_ratio": 1}}
+
+
+@pytest.mark.parametrize(("dtype", "lr"), [("bfloat16", 1e-3), ("float16", 1e-4)])
+@pytest.mark.parametrize(
+    ("method", "train"), [("ln-tuning", {}), (SAVED_NORM, {}), (SAVED_NORM, EVEN_LORA_PLUS)], ids=str
+)
+def test_updates_too_small_for_the_models_own_weights_add_up(run, method, train, dtype, lr):
+    """Norms start at 1, where a step of this size is less than half the way to the next 16-bit number."""
+
+    def norms(**model):
+        _, weights = run(method, model, steps=20, lr=lr, schedule="constant", **train)
+        return torch.cat([weight for name, weight in weights.items() if "norm" in name]).double()
+
+    exact = norms()
+    tolerance = (exact - 1).abs().mean() / 3
+    assert (norms(dtype=dtype) - exact).abs().mean() < tolerance
+    assert (norms(dtype=dtype, adapter_dtype="base") - exact).abs().mean() > tolerance
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.full
 @pytest.mark.parametrize("method", ["lora", "full"])

@@ -108,6 +108,21 @@ def test_a_whole_study_with_a_search_runs_on_two_processes(study, tmp_path, shar
     assert_alike(*final_runs(team), *final_runs(alone))
 
 
+@two_devices
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:Unsupported layer type")
+@pytest.mark.parametrize("sharding", ["ddp", "fsdp"])
+def test_a_team_adds_up_updates_too_small_for_16_bit_weights(study, tmp_path, sharding):
+    def norms(**team):
+        train = {"steps": 20, "lr": 0.001, "schedule": "constant"} | team
+        settings = study(candidates=["ln-tuning"], model={"dtype": "bfloat16"}, train=train)
+        (folder,) = final_runs(run_study(settings, tmp_path / str(len(team))))
+        return torch.cat([weight for _, weight in sorted(saved_weights(folder).items())]).double()
+
+    alone = norms()
+    assert (norms(processes=2, sharding=sharding) - alone).abs().mean() < (alone - 1).abs().mean() / 10
+
+
 def test_a_method_that_fsdp_cannot_serve_is_refused_before_training(study, tmp_path):
     (adalora,) = plan(settings_of(study, "adalora", processes=2, sharding="fsdp"), tmp_path).candidates
     assert "Use ddp" in adalora.error

@@ -10,6 +10,7 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from transformers import get_scheduler
 
+from tuneoff.engine.masters import NO_MASTERS, Masters
 from tuneoff.errors import InputError, suggest
 from tuneoff.spec import TrainSettings
 
@@ -66,7 +67,9 @@ def optimizer_name(given: str) -> str:
     return names[given.lower()]
 
 
-def make_optimizer(model: Any, settings: TrainSettings, lr: float) -> Optimizer:
+def make_optimizer(
+    model: Any, settings: TrainSettings, lr: float, masters: Masters = NO_MASTERS
+) -> Optimizer:
     """Count trainable parameters only after this: LoRA-FA freezes half of them."""
     name = optimizer_name(settings.optimizer)
     options: dict[str, Any] = {
@@ -78,7 +81,7 @@ def make_optimizer(model: Any, settings: TrainSettings, lr: float) -> Optimizer:
     for key in options:
         if key not in known:
             raise InputError(f"train.optimizer_options: {name} has no option {key!r}. {suggest(key, known)}")
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    weights = [masters.of(weight) for weight in model.parameters() if weight.requires_grad]
     if name in _LORA_OPTIMIZERS:
         _require_lora(name, model)
     if "eps" in known and name not in _OWN_KIND_OF_EPS and any(w.dtype == torch.float16 for w in weights):
@@ -87,10 +90,17 @@ def make_optimizer(model: Any, settings: TrainSettings, lr: float) -> Optimizer:
         options = {"fused": True} | options
     try:
         if name in _LORA_OPTIMIZERS:
-            return _LORA_OPTIMIZERS[name](model, lr, **options)
+            return _on_masters(_LORA_OPTIMIZERS[name](model, lr, **options), masters)
         return _TORCH_OPTIMIZERS[name](weights, lr=lr, **options)
     except (TypeError, ValueError, IndexError) as error:
         raise InputError(f"train.optimizer_options: {name} refuses this set-up: {error}") from error
+
+
+def _on_masters(optimizer: Optimizer, masters: Masters) -> Optimizer:
+    """PEFT's optimizers take their weights from the model. They hold no state before their first step."""
+    for group in optimizer.param_groups:
+        group["params"] = list(map(masters.of, group["params"]))
+    return optimizer
 
 
 def _option_names(name: str) -> list[str]:

@@ -1,18 +1,19 @@
 """The one training loop. It knows neither which method it trains nor which path it runs on."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from torch.optim import Optimizer
+from torch import Tensor
 
 from tuneoff.engine import sharding
 from tuneoff.engine.examples import Tokens, step_order, steps_per_epoch
+from tuneoff.engine.masters import NO_MASTERS, Masters
 from tuneoff.engine.methods.state import load_method_state, method_state
-from tuneoff.engine.optimizers import make_schedule
+from tuneoff.engine.optimizers import make_optimizer, make_schedule
 from tuneoff.engine.paths import LossPath
 from tuneoff.engine.team import ALONE, Team
 from tuneoff.engine.trainee import Trainee
@@ -39,23 +40,26 @@ class Training:
         self,
         trainee: Trainee,
         path: LossPath,
-        optimizer: Optimizer,
         split: TokenizedSplit,
         spec: RunSpec,
         team: Team = ALONE,
         pass_tokens: int | None = None,
     ) -> None:
-        sharding.separate_kinds(optimizer)
         self.trainee = trainee
         self.path = path
-        self.optimizer = optimizer
         self.split = split
         self.spec = spec
         self.team = team
         self.pass_tokens = pass_tokens
+        in_float32 = spec.method.peft_type and spec.model.adapter_dtype == "float32"
+        self.masters = Masters(trainee.trainable.values()) if in_float32 else NO_MASTERS
+        self.optimizer = make_optimizer(trainee.model, spec.train, spec.lr, self.masters)
+        sharding.separate_kinds(self.optimizer)
         self.weights = trainee.trainable
-        self.schedule = make_schedule(optimizer, spec.train, spec.steps)
-        self.scaler = torch.amp.GradScaler(trainee.device.type, enabled=_needs_loss_scaling(trainee))
+        self.updated = {name: self.masters.of(weight) for name, weight in self.weights.items()}
+        self.schedule = make_schedule(self.optimizer, spec.train, spec.steps)
+        scaled = _needs_loss_scaling(trainee, self.updated.values())
+        self.scaler = torch.amp.GradScaler(trainee.device.type, enabled=scaled)
         self.step = 0
 
     def steps(self, until: int) -> Iterator[dict[str, Any]]:
@@ -79,7 +83,7 @@ class Training:
 
     def take_step(self, indices: Sequence[int]) -> dict[str, Any]:
         trainee, settings, scaler = self.trainee, self.spec.train, self.scaler
-        weights = list(self.weights.values())
+        weights = list(self.updated.values())
         self.step += 1
         seed_everything(_step_seed(self.spec.seed, self.step, self.team.rank))
         if not trainee.model.training:
@@ -91,6 +95,7 @@ class Training:
             penalty = trainee.quirks.extra_penalty()
             scaler.scale(penalty).backward()
             measures["loss"] += penalty.detach()
+        self.masters.take_gradients()
         whole, sharded = sharding.by_kind(weights)
         self.team.average_gradients(whole)
 
@@ -100,6 +105,7 @@ class Training:
             for kind in (whole, sharded):
                 torch.nn.utils.clip_grads_with_norm_(kind, settings.clip_norm, norm)
         scaler.step(self.optimizer)
+        self.masters.write_back()
         # The scaler skips a step that overflowed, and a method must not rank its weights by that one.
         if trainee.quirks.after_update and (
             not scaler.is_enabled() or sharding.gradient_norm(weights).isfinite()
@@ -143,7 +149,7 @@ class Training:
         model = self.trainee.model
         state = {
             "step": self.step,
-            "weights": {name: weight.detach() for name, weight in self.weights.items()},
+            "weights": {name: weight.detach() for name, weight in self.updated.items()},
             "frozen": [name for name, weight in self.weights.items() if not weight.requires_grad],
             "buffers": dict(model.named_buffers()),
             "method": method_state(model),
@@ -158,8 +164,9 @@ class Training:
         model = self.trainee.model
         self.step = state["step"]
         for name, weight in self.weights.items():
-            weight.copy_(state["weights"][name]).requires_grad_(name not in state["frozen"])
-            weight.grad = None
+            self.updated[name].copy_(state["weights"][name])
+            weight.requires_grad_(name not in state["frozen"]).grad = None
+        self.masters.write_back()
         for name, buffer in model.named_buffers():
             buffer.copy_(state["buffers"][name])
         load_method_state(model, state["method"])
@@ -179,7 +186,7 @@ def _step_seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
-def _needs_loss_scaling(trainee: Trainee) -> bool:
+def _needs_loss_scaling(trainee: Trainee, updated: Iterable[Tensor]) -> bool:
     """float16 gradients underflow unless scaled, and only float32 weights can be unscaled again."""
-    in_float32 = all(weight.dtype == torch.float32 for weight in trainee.trainable.values())
+    in_float32 = all(weight.dtype == torch.float32 for weight in updated)
     return trainee.compute_dtype == torch.float16 and in_float32

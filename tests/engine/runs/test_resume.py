@@ -15,6 +15,7 @@ from studies import prepared_run, run_here, same_weights
 QUICK = ["lora", "adalora", "full"]
 DROPOUT = {"method": "lora", "options": {"lora_dropout": 0.2}}
 HALF = {"method": "lora", "train": {"amp": "float16"}}
+MASTERED = {"method": "ln-tuning", "model": {"dtype": "bfloat16"}}
 
 
 class PowerCut(BaseException):
@@ -46,6 +47,7 @@ def cut_off(folder, monkeypatch, after_steps, how=None):
         *QUICK,
         DROPOUT,
         HALF,
+        MASTERED,
         *(pytest.param(name, marks=pytest.mark.full) for name in engine.PRESETS if name not in QUICK),
     ],
     ids=str,

@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tuneoff.engine import setup, sharding
-from tuneoff.engine.optimizers import make_optimizer
 from tuneoff.engine.runs.run import Run
 from tuneoff.engine.state_files import read_state, write_state
 from tuneoff.engine.team import Team
@@ -57,9 +56,8 @@ def start_training(run: Run, spec: RunSpec) -> Training:
         pass_tokens = min(run.team.collect([path.path.micro_batch_tokens]))
         path = dataclasses.replace(path.path, micro_batch_tokens=sys.maxsize)
     with run.phase("load"):
-        optimizer = make_optimizer(run.trainee.model, spec.train, spec.lr)
         free_memory()
-        return Training(run.trainee, path, optimizer, run.data.splits["train"], spec, run.team, pass_tokens)
+        return Training(run.trainee, path, run.data.splits["train"], spec, run.team, pass_tokens)
 
 
 class Course:

@@ -1,0 +1,36 @@
+"""float32 copies of 16-bit weights, for the optimizer to update in their place.
+
+PEFT casts the weights that it adds, but not the model's own that a method trains: norms, biases and
+`modules_to_save`. In 16 bits their small updates would round away, and only those methods would suffer.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+
+class Masters:
+    def __init__(self, weights: Iterable[Tensor] = ()) -> None:
+        self._copies: dict[Tensor, Tensor] = {
+            weight: nn.Parameter(weight.detach().float())
+            for weight in weights
+            if weight.dtype in (torch.float16, torch.bfloat16)
+        }
+
+    def of(self, weight: Tensor) -> Tensor:
+        """What the optimizer updates: the weight's copy if it has one, and else the weight itself."""
+        return self._copies.get(weight, weight)
+
+    def take_gradients(self) -> None:
+        for weight, master in self._copies.items():
+            master.grad = None if weight.grad is None else weight.grad.float()
+            weight.grad = None
+
+    @torch.no_grad()
+    def write_back(self) -> None:
+        for weight, master in self._copies.items():
+            weight.copy_(master)
+
+
+NO_MASTERS = Masters()
