@@ -55,7 +55,7 @@ class Training:
         self.masters = Masters(trainee.trainable.values()) if in_float32 else NO_MASTERS
         self.optimizer = make_optimizer(trainee.model, spec.train, spec.lr, self.masters)
         sharding.separate_kinds(self.optimizer)
-        self.weights = trainee.trainable
+        self.weights = trainee.trainable  # Only now, since making the optimizer may freeze some.
         self.updated = {name: self.masters.of(weight) for name, weight in self.weights.items()}
         self.schedule = make_schedule(self.optimizer, spec.train, spec.steps)
         scaled = _needs_loss_scaling(trainee, self.updated.values())
@@ -165,7 +165,8 @@ class Training:
         self.step = state["step"]
         for name, weight in self.weights.items():
             self.updated[name].copy_(state["weights"][name])
-            weight.requires_grad_(name not in state["frozen"]).grad = None
+            weight.requires_grad_(name not in state["frozen"])
+            weight.grad = None
         self.masters.write_back()
         for name, buffer in model.named_buffers():
             buffer.copy_(state["buffers"][name])
