@@ -10,7 +10,7 @@ from tuneoff.compare.comparison import CandidateSummary
 from tuneoff.compare.intervals import Floats, Interval, Sample
 from tuneoff.compare.limits import Limits
 from tuneoff.spec import MetricRef
-from tuneoff.store import Backend, PathName, Result, Search
+from tuneoff.store import AWAITED, Backend, PathName, Result, Search
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Entry:
     def ending(self) -> Result:
         """A single failed seed fails the candidate: leaving it out would flatter the rest."""
         unfinished = [run.result for run in self.runs if run.result.status != "done"]
-        worst_first = sorted(unfinished, key=lambda result: result.status in ("pending", "canceled"))
+        worst_first = sorted(unfinished, key=lambda result: result.status in AWAITED)
         return self.obstacle or (worst_first or [self.runs[0].result])[0]
 
     @property
     def is_awaited(self) -> bool:
-        return self.ending.status in ("pending", "canceled")
+        return self.ending.status in AWAITED
 
     @cached_property
     def sample(self) -> Sample | None:

@@ -13,7 +13,7 @@ from tuneoff.compare.peft_files import add_peft_results
 from tuneoff.errors import InputError, suggest
 from tuneoff.interop import result_files
 from tuneoff.spec import MetricRef, RunSpec
-from tuneoff.store import DamagedError, Manifest, Rescored, Result, RunFolder, StudyFolder
+from tuneoff.store import AWAITED, DamagedError, Manifest, Rescored, Result, RunFolder, StudyFolder
 from tuneoff.store.scores import read_test_scores
 
 _COMPARED = ("final", "baseline")
@@ -88,7 +88,7 @@ def _add_study(evidence: Evidence, folder: StudyFolder, manifest: Manifest, metr
 
 
 def _obstacle(searched: Result) -> Result:
-    if searched.status in ("pending", "canceled", "done"):
+    if searched.status in AWAITED or searched.status == "done":
         return Result(status="pending")
     return Result(status=searched.status, cause=searched.cause)
 

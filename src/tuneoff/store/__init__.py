@@ -2,6 +2,7 @@
 
 from tuneoff.store.checkpoints import Checkpoint, Checkpoints
 from tuneoff.store.records import (
+    AWAITED,
     Backend,
     Manifest,
     Pace,
@@ -22,6 +23,7 @@ from tuneoff.store.study_folder import StudyFolder
 from tuneoff.store.versioned import DamagedError
 
 __all__ = [
+    "AWAITED",
     "Backend",
     "Checkpoint",
     "Checkpoints",

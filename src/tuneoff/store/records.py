@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from tuneoff.spec import MetricRef
 
 Status = Literal["done", "diverged", "out_of_memory", "failed", "canceled", "pending"]
+AWAITED: frozenset[Status] = frozenset({"pending", "canceled"})
+"""Of a run that has no outcome yet, and is taken up when its study next runs."""
 PathName = Literal["fast", "reference"]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tuneoff.errors import InputError
 from tuneoff.spec import RunSpec
-from tuneoff.store import DamagedError, Result, RunFolder, StudyFolder
+from tuneoff.store import AWAITED, DamagedError, Result, RunFolder, StudyFolder
 from tuneoff.store.scores import read_test_scores
 from tuneoff.study.launch import Job, Launcher
 from tuneoff.study.progress import Display
@@ -29,7 +29,7 @@ class Ledger:
     def __init__(self, folder: StudyFolder, *, retry_failed: bool = False) -> None:
         self.folder = folder
         self.attempted: set[str] = set()
-        self._to_repeat = {"pending", "canceled"} | ({"failed", "out_of_memory"} if retry_failed else set())
+        self._to_repeat = AWAITED | ({"failed", "out_of_memory"} if retry_failed else set())
         self._done: dict[str, Result] = {}
         self._runs: dict[str, RunFolder] = {}
 

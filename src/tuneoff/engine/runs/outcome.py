@@ -19,7 +19,7 @@ from tuneoff.engine.team import Team, join, leave
 from tuneoff.engine.train import LOG_INTERVAL, DivergedError
 from tuneoff.errors import InputError
 from tuneoff.files import why_unwritable
-from tuneoff.store import Checkpoint, Result, RunFolder
+from tuneoff.store import AWAITED, Checkpoint, Result, RunFolder
 from tuneoff.telemetry import Recorder, TrainState, other_gpu_processes
 from tuneoff.telemetry.costs import UNMEASURED, PhaseCost, in_sequence
 from tuneoff.toolkit import describe_environment, device_name
@@ -37,7 +37,7 @@ def execute(folder: RunFolder) -> Result:
             claim.enter_context(folder.claimed())
         # Another worker may have done the run while this one waited for the folder.
         result = team.leaders(folder.read_result())
-        if result.status in ("pending", "canceled"):
+        if result.status in AWAITED:
             if team.leads:
                 folder.reopen()
             result = _Attempt(folder, team, device).carry_out()
