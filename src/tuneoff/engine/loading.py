@@ -11,11 +11,10 @@ import huggingface_hub
 import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from tuneoff.engine.quantization import quantization_config, ready_to_train
+from tuneoff.engine.quantization import float_dtype, quantization_config, ready_to_train
 from tuneoff.errors import InputError
 from tuneoff.files import digest, file_digest
 from tuneoff.spec import ModelSettings
-from tuneoff.toolkit import parse_dtype
 
 _HUB_TIMEOUT_SECONDS = 10
 _NOT_CAUSAL = "it is not a causal language model. Name a decoder, such as a Llama, a Qwen or GPT-2."
@@ -105,7 +104,7 @@ def load_model(settings: ModelSettings, device: torch.device) -> Any:
     quantized = settings.is_quantized
     if quantized:
         options["quantization_config"] = quantization_config(settings)
-    dtype = torch.float32 if quantized else parse_dtype(settings.dtype)
+    dtype = float_dtype(settings)
     with _explained(settings, "weights"):
         model, report = AutoModelForCausalLM.from_pretrained(
             settings.name, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **options

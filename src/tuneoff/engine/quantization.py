@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
+import torch
 from peft import prepare_model_for_kbit_training
 from transformers import BitsAndBytesConfig
 
@@ -30,6 +31,11 @@ def preload_bitsandbytes() -> None:
         del sys.modules["kernels"]
         if kernels:
             sys.modules["kernels"] = kernels
+
+
+def float_dtype(settings: ModelSettings) -> torch.dtype:
+    """The type of the weights that are not quantized."""
+    return torch.float32 if settings.is_quantized else parse_dtype(settings.dtype)
 
 
 def quantization_config(settings: ModelSettings) -> Any:
