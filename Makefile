@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 # The public data sets that some tests and the benchmarks read. Without them, those tests are skipped.
 export TUNEOFF_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 
-.PHONY: setup demo lint test test-slow test-full bench
+.PHONY: setup demo lint test test-slow test-full bench gpu-check
 
 setup: .venv/dev-installed
 
@@ -30,6 +30,10 @@ test-full: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.speed
+
+# It installs nothing, so that it also runs on a machine that has the libraries and no network.
+gpu-check:
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -25,7 +25,7 @@ def prepare(work, folder, overrides):
         run_folder = StudyFolder(folder).run_named(backend)
         run_folder.reset(candidate.spec)
     if work.generate and not (folder / "adapter").exists():
-        with _set_up(run_folder) as run:
+        with set_up(run_folder) as run:
             list(start_training(run, run.spec).steps(run.spec.steps))
             run.trainee.model.save_pretrained(folder / "adapter")
     dtype = candidate.spec.model.dtype
@@ -34,7 +34,7 @@ def prepare(work, folder, overrides):
 
 
 @contextmanager
-def _set_up(folder):
+def set_up(folder):
     folder.metrics.unlink(missing_ok=True)
     with Recorder(folder.metrics) as recorder:
         run = Run(folder.read_spec(), folder, recorder, ALONE, best_device())
@@ -53,7 +53,7 @@ def _flops(run, through_layers, through_head):
 
 
 def train(folder, steps):
-    with _set_up(folder) as run:
+    with set_up(folder) as run:
         training = start_training(run, run.spec)
         peak_memory(reset=True)
         taken = [training.take_step(steps[0])]
@@ -68,11 +68,20 @@ def train(folder, steps):
         sum(each[key] for each in taken[1:]) for key in ("tokens", "computed_tokens", "trained_tokens")
     )
     flops = 2 * _flops(run, computed, trained)  # Frozen weights take one product backwards.
-    return {"seconds": seconds, "tokens": tokens, "peak_memory_bytes": peak, "losses": losses, "flops": flops}
+    return {
+        "seconds": seconds,
+        "tokens": tokens,
+        "peak_memory_bytes": peak,
+        "losses": losses,
+        "flops": flops,
+        "flops_per_token": run.recorder.flops_per_token * computed / tokens,
+        "fallbacks": run.findings["fallbacks"],
+        "retries": run.findings["retries"],
+    }
 
 
 def generate(folder, adapter, prompts):
-    with _set_up(folder) as run:
+    with set_up(folder) as run:
         set_peft_model_state_dict(run.trainee.model, load_peft_weights(adapter))
         requests = [Request(prompt, run.spec.generate.max_new_tokens) for prompt in prompts]
         stop_ids = run.data.stop_token_ids

@@ -8,7 +8,7 @@ import torch
 from peft import PeftModel, get_peft_config, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
-from tuneoff.toolkit import best_device, free_memory, pad_sequences, peak_memory, seed_everything
+from tuneoff.toolkit import best_device, free_memory, pad_sequences, parse_dtype, peak_memory, seed_everything
 
 DEVICE = best_device()
 
@@ -24,7 +24,10 @@ def adapted_model(spec):
     if not spec.method.peft_type:
         return model
     options = {"task_type": "CAUSAL_LM", "peft_type": spec.method.peft_type} | spec.method.options
-    return get_peft_model(model, get_peft_config(options))
+    model = get_peft_model(model, get_peft_config(options))
+    for module in model.modules():  # What PEFT's disable_input_dtype_casting does, to spare autocast a copy.
+        module.cast_input_dtype_enabled = not spec.train.amp
+    return model
 
 
 def labels_of(example):
@@ -42,25 +45,40 @@ def measured(batches, ends, losses):
     }
 
 
-def plain_loop(spec, batches):
+def micro_batches(batch, size):
+    """Examples of like length go together, which spares most of the padding."""
+    ordered = sorted(batch, key=len)
+    return [ordered[start : start + size] for start in range(0, len(batch), size)]
+
+
+def plain_loop(spec, batches, micro_batch_size=None):
     model = adapted_model(spec).train()
+    amp_dtype = parse_dtype(spec.train.amp) if spec.train.amp else None
+    scaler = torch.amp.GradScaler(DEVICE.type, init_scale=1024, enabled=amp_dtype == torch.float16)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=spec.lr, fused=True)
     ends, losses = [], []
     free_memory()
     peak_memory(reset=True)
     for batch in batches:
-        loss = model(
-            input_ids=pad_sequences([example.ids for example in batch]).to(DEVICE),
-            attention_mask=pad_sequences([np.ones_like(example.ids) for example in batch]).to(DEVICE),
-            labels=pad_sequences(list(map(labels_of, batch)), padding_value=-100).to(DEVICE),
-            use_cache=False,
-        ).loss
-        loss.backward()
+        total = 0
+        for part in micro_batches(batch, micro_batch_size or len(batch)):
+            with torch.autocast(DEVICE.type, amp_dtype, enabled=amp_dtype is not None):
+                loss = model(
+                    input_ids=pad_sequences([example.ids for example in part]).to(DEVICE),
+                    attention_mask=pad_sequences([np.ones_like(example.ids) for example in part]).to(DEVICE),
+                    labels=pad_sequences(list(map(labels_of, part)), padding_value=-100).to(DEVICE),
+                    num_items_in_batch=sum(example.trained_count for example in batch),
+                    use_cache=False,
+                ).loss
+            scaler.scale(loss).backward()
+            total += loss.detach()
+        scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
-        losses.append(loss.item())
+        losses.append(total.item())
         ends.append(time.perf_counter())
     return measured(batches, ends, losses)
 

@@ -4,13 +4,13 @@ import pytest
 import torch
 from engine.paths.trainees import spec_for, untrained
 
-from tuneoff.engine import load_skeleton, preview, settle_precision, vet_generation, vet_method
+from tuneoff.engine import load_skeleton, precision, settle_precision, vet_generation, vet_method
 from tuneoff.errors import InputError
 from tuneoff.spec import GenerateSettings, MetricRef, ModelSettings, TrainSettings
 
 
 def settled(monkeypatch, fast, trains_all=False, amp="auto", **model):
-    monkeypatch.setattr(preview, "fast_dtype", lambda _: fast)
+    monkeypatch.setattr(precision, "fast_dtype", lambda _: fast)
     return settle_precision(ModelSettings(name="m", **model), TrainSettings(amp=amp), trains_all=trains_all)
 
 

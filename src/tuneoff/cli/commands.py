@@ -8,6 +8,7 @@ import typer
 
 from tuneoff import __version__
 from tuneoff.cli import output
+from tuneoff.cli.doctor import doctor
 from tuneoff.cli.export import export
 from tuneoff.cli.options import (
     Json,
@@ -241,3 +242,6 @@ def info(as_json: Json = False) -> None:
         output.print_json(describe_environment())
     else:
         print(environment_report().rstrip())
+
+
+app.command()(doctor)

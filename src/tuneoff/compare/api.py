@@ -164,4 +164,4 @@ def _caveats(entries: list[Entry], metric: MetricRef | None) -> Iterator[str]:
                 "so a better one may lie beyond it."
             )
         if retries := entry.summary.retries:
-            yield f"{entry.name} ran out of memory, which changed its costs. {' '.join(retries)}"
+            yield f"{entry.name} was short of memory, which changed its costs. {' '.join(retries)}"

@@ -5,7 +5,8 @@ from tuneoff.engine.loading import ModelOrigin, load_skeleton, load_tokenizer, l
 from tuneoff.engine.methods.configure import find_preset, peft_types, resolve_method
 from tuneoff.engine.methods.presets import PRESETS
 from tuneoff.engine.methods.quirks import NEEDS_OTHER_INPUTS
-from tuneoff.engine.preview import settle_precision, vet_generation, vet_method
+from tuneoff.engine.precision import settle_precision
+from tuneoff.engine.preview import vet_generation, vet_method
 from tuneoff.engine.runs.outcome import execute
 from tuneoff.engine.runs.search import search_sample_size, search_stretches
 

@@ -4,8 +4,16 @@ import torch
 
 from tuneoff.errors import TuneoffError
 
-# The CPU and MPS allocators raise a plain RuntimeError.
-_OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc")
+# The allocators of the CPU, of MPS and of CUDA's libraries raise a plain RuntimeError.
+_OUT_OF_MEMORY_PHRASES = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "not enough memory",
+    "bad_alloc",
+    "_status_alloc_failed",
+    "invalid buffer size",
+)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,4 +1,4 @@
-"""Settle and vet a candidate before any weights load."""
+"""Vet a candidate before any weights load."""
 
 import contextlib
 import copy
@@ -12,13 +12,11 @@ from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel
 from tuneoff.engine.loading import load_tokenizer
 from tuneoff.engine.methods.quirks import needs_plain_weights
 from tuneoff.engine.methods.sizes import misfits
-from tuneoff.engine.optimizers import optimizer_name
-from tuneoff.engine.quantization import preload_bitsandbytes
 from tuneoff.engine.setup import make_trainable
 from tuneoff.engine.sharding import vet_sharding
-from tuneoff.errors import InputError, import_extra, suggest
-from tuneoff.spec import GenerateSettings, ModelSettings, Options, RunSpec, TrainSettings
-from tuneoff.toolkit import ParameterCount, best_device, count_parameters, fast_dtype
+from tuneoff.errors import InputError, suggest
+from tuneoff.spec import GenerateSettings, Options, RunSpec
+from tuneoff.toolkit import ParameterCount, count_parameters
 
 _META_DEVICE = re.compile(r"(?<![a-z])meta(?![a-z-])", re.IGNORECASE)
 _NEEDS_THE_MODEL = re.compile(r"_ids?$|suppress|bias|cache|compile|assistant|healing")
@@ -31,37 +29,6 @@ _OUR_GENERATION_KEYS = {
     "num_return_sequences": "Each example gets one output.",
     "return_dict_in_generate": "Leave it out.",
 }
-
-
-def settle_precision(
-    model: ModelSettings, train: TrainSettings, *, trains_all: bool
-) -> tuple[ModelSettings, TrainSettings]:
-    """Replace every `auto` with what this machine's device is fast at."""
-    device = best_device()
-    fast = str(fast_dtype(device)).removeprefix("torch.")
-    if model.is_quantized:
-        preload_bitsandbytes()
-        import_extra("bitsandbytes", "quant")
-        if trains_all:
-            raise InputError(
-                f"{model.dtype} weights cannot train. Give full fine-tuning `model: {{dtype: auto}}`."
-            )
-    # Small updates vanish in 16-bit weights, which would handicap full fine-tuning alone.
-    master_weights = model.dtype == "auto" and trains_all
-    dtype = "float32" if master_weights else fast if model.dtype == "auto" else model.dtype
-    compute_dtype = (
-        "auto" if dtype != "int4" else fast if model.compute_dtype == "auto" else model.compute_dtype
-    )
-
-    amp = train.amp
-    if amp == "auto":
-        amp = master_weights and fast == "bfloat16"
-    if amp is True:
-        amp = "bfloat16" if fast == "bfloat16" or device.type == "cpu" else "float16"
-    return (
-        model.model_copy(update={"dtype": dtype, "compute_dtype": compute_dtype}),
-        train.model_copy(update={"amp": amp, "optimizer": optimizer_name(train.optimizer)}),
-    )
 
 
 def vet_generation(settings: GenerateSettings) -> None:

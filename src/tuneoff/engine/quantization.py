@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from peft import prepare_model_for_kbit_training
 from transformers import BitsAndBytesConfig
 
 from tuneoff.errors import import_extra
@@ -35,7 +34,7 @@ def preload_bitsandbytes() -> None:
 
 def float_dtype(settings: ModelSettings) -> torch.dtype:
     """The type of the weights that are not quantized."""
-    return torch.float32 if settings.is_quantized else parse_dtype(settings.dtype)
+    return parse_dtype(settings.float_type)
 
 
 def quantization_config(settings: ModelSettings) -> Any:
@@ -57,7 +56,8 @@ def ready_to_train(model: Any) -> Any:
             module.support_avx512bf16_for_cpu = False
         if hasattr(module, "init_8bit_state"):
             module.register_forward_pre_hook(_keep_int8_scales)
-    return prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
+    # PEFT's own preparation would also turn embeddings, the head and any experts into float32.
+    return model.requires_grad_(False)
 
 
 def _keep_int8_scales(layer: Any, _: Any) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from peft import initialize_kv_prefix_from_text
+from peft.tuners.tuners_utils import BaseTunerLayer
 from torch.optim import Optimizer
 
 from tuneoff.engine.methods.configure import wrap
@@ -17,6 +18,11 @@ from tuneoff.toolkit import freeze_layers, parse_dtype, seed_everything
 
 def as_trainee(model: Any, settings: TrainSettings) -> Trainee:
     amp_dtype = parse_dtype(settings.amp) if settings.amp in ("bfloat16", "float16") else None
+    if amp_dtype:
+        # PEFT would copy each input to its adapter's float32, for autocast to copy it back and keep both.
+        for module in model.modules():
+            if isinstance(module, BaseTunerLayer):
+                module.cast_input_dtype_enabled = False
     return Trainee(model, amp_dtype, quirks_of(model))
 
 

@@ -85,31 +85,24 @@ class Training:
         trainee, settings, scaler = self.trainee, self.spec.train, self.scaler
         weights = list(self.updated.values())
         self.step += 1
-        seed_everything(_step_seed(self.spec.seed, self.step, self.team.rank))
         if not trainee.model.training:
             trainee.model.train()
 
         examples = [Tokens.of(self.split, index).tail(trainee.context_length) for index in indices]
-        measures = self._backward(examples)
-        if trainee.quirks.extra_penalty:
-            penalty = trainee.quirks.extra_penalty()
-            scaler.scale(penalty).backward()
-            measures["loss"] += penalty.detach()
-        self.masters.take_gradients()
-        whole, sharded = sharding.by_kind(weights)
-        self.team.average_gradients(whole)
+        measures = self._compute_gradients(examples)
+        # The scaler would skip a step that overflows, and candidates would no longer see the same examples.
+        while (overflowed := self._overflowed()) and scaler.get_scale() > 1:
+            scaler.update(scaler.get_scale() / 2)
+            self.optimizer.zero_grad()
+            measures = self._compute_gradients(examples)
 
-        scaler.unscale_(self.optimizer)
         if settings.clip_norm:
             norm = sharding.gradient_norm(weights)
-            for kind in (whole, sharded):
+            for kind in sharding.by_kind(weights):
                 torch.nn.utils.clip_grads_with_norm_(kind, settings.clip_norm, norm)
         scaler.step(self.optimizer)
         self.masters.write_back()
-        # The scaler skips a step that overflowed, and a method must not rank its weights by that one.
-        if trainee.quirks.after_update and (
-            not scaler.is_enabled() or sharding.gradient_norm(weights).isfinite()
-        ):
+        if trainee.quirks.after_update and not overflowed:
             trainee.quirks.after_update(self.step)
         scaler.update()
         self.optimizer.zero_grad()
@@ -118,6 +111,24 @@ class Training:
         measures["epoch"] = self.step / steps_per_epoch(len(self.split), settings.batch_size)
         self.schedule.step()
         return measures
+
+    def _compute_gradients(self, examples: list[Tokens]) -> dict[str, Any]:
+        """Leave the step's unscaled gradients on the weights that are updated, and return its measures."""
+        seed_everything(_step_seed(self.spec.seed, self.step, self.team.rank))
+        measures = self._backward(examples)
+        if self.trainee.quirks.extra_penalty:
+            penalty = self.trainee.quirks.extra_penalty()
+            self.scaler.scale(penalty).backward()
+            measures["loss"] += penalty.detach()
+        self.masters.take_gradients()
+        whole, _ = sharding.by_kind(list(self.updated.values()))
+        self.team.average_gradients(whole)
+        self.scaler.unscale_(self.optimizer)
+        return measures
+
+    def _overflowed(self) -> bool:
+        """Whether the scaled gradients left float16's range."""
+        return self.scaler.is_enabled() and not sharding.gradient_norm(list(self.updated.values())).isfinite()
 
     def _backward(self, examples: list[Tokens]) -> dict[str, Any]:
         """Gradients whose mean over the team is the step's, and the measures of this process's part."""

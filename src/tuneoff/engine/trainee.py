@@ -57,5 +57,9 @@ class Trainee:
         return torch.autocast(self.device.type, self.amp_dtype, enabled=self.amp_dtype is not None)
 
     def tensor(self, values: Any) -> Tensor:
-        """Send values to the device without waiting for the work queued on it."""
-        return torch.from_numpy(np.ascontiguousarray(values)).to(self.device, non_blocking=True)
+        """Send values to the device, without waiting for the work queued on it where that is safe.
+
+        CUDA has read the values when the call returns. MPS reads them later, when they may have been freed.
+        """
+        device = self.device
+        return torch.from_numpy(np.ascontiguousarray(values)).to(device, non_blocking=device.type == "cuda")

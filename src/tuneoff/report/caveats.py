@@ -10,6 +10,12 @@ from tuneoff.report.table import ranked
 
 _NOTABLE_SHARE = 0.05
 _JOBS = {"train": "trained", "generate": "generated"}
+_FORGONE = {
+    "float16": "in float32",
+    "varlen": "without variable-length attention",
+    "fused_norms": "without fused norms",
+    "cuda_graphs": "without CUDA graphs",
+}
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,13 @@ def caveats_of(comparison: Comparison) -> Iterator[Caveat]:
 
 
 def _fallbacks(reasons: dict[str, str]) -> Iterator[str]:
-    for reason in dict.fromkeys(reasons.values()):
-        jobs = " and ".join(_JOBS.get(job, job) for job, why in reasons.items() if why == reason)
+    by_job = {job: why for job, why in reasons.items() if job not in _FORGONE}
+    for reason in dict.fromkeys(by_job.values()):
+        jobs = " and ".join(_JOBS.get(job, job) for job, why in by_job.items() if why == reason)
         yield f"{jobs} on the slower reference path: {reason}."
+    for key, words in _FORGONE.items():
+        if key in reasons:
+            yield f"ran {words}, which is slower: {reasons[key]}."
 
 
 def _shared(remarks: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

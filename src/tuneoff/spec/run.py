@@ -109,5 +109,11 @@ class RunSpec(Section):
         every = self.train.eval_every or max(self.steps // 10, 50)
         return [*range(every, self.steps, every), self.steps]
 
+    def in_float32(self) -> "RunSpec":
+        """The same run without 16-bit types, for a model that overflows in float16."""
+        key = "compute_dtype" if self.model.is_quantized else "dtype"
+        model = self.model.model_copy(update={key: "float32"})
+        return self.with_training(amp=False).model_copy(update={"model": model})
+
     def with_training(self, **settings: Any) -> "RunSpec":
         return self.model_copy(update={"train": self.train.model_copy(update=settings)})

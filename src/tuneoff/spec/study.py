@@ -53,9 +53,9 @@ class ModelSettings(Section):
     revision: str | None = None
     """A branch, tag or commit on the Hub."""
     dtype: Annotated[Literal["auto", FloatType, "int8", "int4"], AnySpelling] = "auto"
-    """The type of the weights. `auto` is bfloat16 where the device is fast at it, and else float32."""
+    """The type of the weights. `auto` is the 16-bit type that the device is fast at, or else float32."""
     compute_dtype: Annotated[Literal["auto", FloatType], AnySpelling] = "auto"
-    """The type that int4 weights are unpacked to for each product."""
+    """The type that an int8 or int4 model computes in, and keeps its unquantised weights in."""
     quant_type: Literal["nf4", "fp4"] = "nf4"
     """The code book of int4 weights."""
     adapter_dtype: Annotated[Literal["float32", "base"], AnySpelling] = "float32"
@@ -73,6 +73,12 @@ class ModelSettings(Section):
     @property
     def is_quantized(self) -> bool:
         return self.dtype in QUANTIZED
+
+    @property
+    def float_type(self) -> str:
+        """The type of the weights that are not quantised, once planning has settled it."""
+        named = self.compute_dtype if self.is_quantized else self.dtype
+        return "float32" if named == "auto" else named
 
 
 class TrainSettings(Section):
@@ -99,13 +105,13 @@ class TrainSettings(Section):
     clip_norm: NonNegative | None = 1.0
     """The largest gradient norm. 0 or `null` turns clipping off."""
     amp: Annotated[bool | Literal["auto", "bfloat16", "float16"], AnySpelling] = "auto"
-    """Mixed precision. `auto` uses it only for full fine-tuning with `dtype: auto`, where it is fast."""
+    """Mixed precision. `auto` uses it for every method, wherever the model computes in 16 bits."""
     compile: bool = False
     """Run the model's layers through `torch.compile`."""
     activation_checkpointing: bool = False
     """Recompute activations in the backward pass, to save memory."""
     micro_batch_tokens: Count | None = None
-    """The most tokens in one forward pass. It changes memory and speed, not the gradient."""
+    """The most tokens in one forward pass, by default from the free memory. It changes no gradient."""
     bucket_factor: Count | None = None
     """Sort this many batches at a time by length, so that a step's examples are about equally long."""
     freeze: Texts = ()

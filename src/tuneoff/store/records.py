@@ -91,9 +91,9 @@ class Result(Record):
     steps: int | None = None
     backend: Backend = Backend()
     fallbacks: dict[str, str] = {}
-    """Why `train` or `generate` left the fast path."""
+    """Why `train` or `generate` left the fast path, or why the run did without `float16` or a speed-up."""
     retries: tuple[str, ...] = ()
-    """What was made smaller each time that memory ran out, as sentences."""
+    """What was made smaller for lack of memory, as sentences."""
     search: Search | None = None
     """What a search tried and chose. Other runs have none."""
     pace: Pace | None = None

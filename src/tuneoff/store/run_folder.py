@@ -38,6 +38,11 @@ class RunFolder:
     def read_spec(self) -> RunSpec:
         return read_record(self.path / "spec.json", RunSpec)
 
+    def read_spec_as_run(self) -> RunSpec:
+        """The spec with the types that the run really used, which are not those planned after an overflow."""
+        spec = self.read_spec()
+        return spec.in_float32() if "float16" in self.read_result().fallbacks else spec
+
     def reset(self, spec: RunSpec) -> None:
         """Make the run pending, ready for a worker. Its checkpoints stay."""
         write_record(self.path / "spec.json", spec)

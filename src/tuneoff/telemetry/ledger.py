@@ -51,6 +51,10 @@ class Ledger:
         """Charge nobody for the time since the last cut, which went into logging."""
         self._started = self._clock()
 
+    def reset_peak(self) -> None:
+        """Forget how much memory was held since the last cut."""
+        self._meter.reset_peak()
+
     def take_window(self) -> PhaseCost:
         """The cost of the steps since this was last called."""
         self.cut()

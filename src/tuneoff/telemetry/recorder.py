@@ -194,6 +194,10 @@ class Recorder:
             self._observers.log(row, self._step, lambda: self.smoothed)
         ledger.skip()
 
+    def reset_peak_memory(self) -> None:
+        """Leave out the peak since the last row, event or phase, as after a step that ran out of memory."""
+        self._open_ledger().reset_peak()
+
     @property
     def smoothed(self) -> dict[str, Any]:
         """The latest row, if any, with its means and rates averaged over `smooth_window` rows."""

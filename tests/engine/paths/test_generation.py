@@ -8,7 +8,7 @@ import torch
 from engine.paths import trainees
 from engine.paths.trainees import assert_unchanged, moved, output_alone, snapshot
 
-from tuneoff.engine.paths import Request, decoding, room
+from tuneoff.engine.paths import Request, decoding, memory
 from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.fast_generation import PackedGeneration
 from tuneoff.engine.paths.onednn import prepackable_layers
@@ -123,7 +123,7 @@ def test_outputs_do_not_depend_on_order_batch_size_or_token_budget(architecture)
 def test_scarce_memory_means_fewer_rows_at_once_and_the_same_outputs(monkeypatch):
     trainee, asked, rows = moved("llama"), requests(), []
     expected = alone(trainee, asked)
-    monkeypatch.setattr(room, "free_bytes", lambda _: 1)
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 1)
     trainee.causal_lm.lm_head.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[1]))
     assert outputs(fast(trainee, batch_size=50), asked) == expected
     assert set(rows) == {1}
@@ -201,7 +201,7 @@ def test_prepacked_weights_give_the_same_outputs_and_are_let_go(architecture):
 
 
 def test_without_room_for_copies_nothing_is_merged_or_prepacked(monkeypatch):
-    monkeypatch.setattr(room, "free_bytes", lambda _: 100_000)
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 100_000)
     path = trainees.choices(moved("llama"))[1].path
     assert (path.merge, path.prepack) == (False, False)
 

@@ -14,7 +14,7 @@ ARCHITECTURES = ["llama", "qwen3", "mistral", "gemma3_text", "gpt2"]
 
 
 def by_the_manual(
-    query, key, value, query_starts, key_starts, most_q, most_k, *, scale, window_size, enable_gqa
+    query, key, value, query_starts, key_starts, most_q, most_k, *, scale, window_size, enable_gqa=True
 ):
     assert query_starts.dtype == key_starts.dtype == torch.int32
     assert (most_q, most_k) == (query_starts.diff().max(), key_starts.diff().max())
@@ -50,11 +50,12 @@ def test_the_kernel_is_given_the_right_keys_and_windows(monkeypatch, architectur
 
 def test_a_kernel_that_fails_its_check_gives_way_to_masks_and_not_to_the_reference(monkeypatch):
     monkeypatch.setattr(choose, "has_varlen", lambda _: True)  # On a CPU, the real kernel raises.
-    assert [(each.name, each.path.varlen) for each in trainees.choices(moved("llama"))] == [
-        ("fast", False)
-    ] * 2
+    for choice in trainees.choices(moved("llama")):
+        assert (choice.name, choice.path.varlen) == ("fast", False)
+        assert "its check raised" in choice.forgone["varlen"]
     monkeypatch.setattr(varlen, "varlen_attn", by_the_manual)
     assert [each.path.varlen for each in trainees.choices(moved("llama"))] == [True] * 2
+    assert trainees.choices(moved("gpt2"))[0].forgone == {"varlen": "the model has attention dropout"}
 
 
 @pytest.mark.skipif(
@@ -63,8 +64,11 @@ def test_a_kernel_that_fails_its_check_gives_way_to_masks_and_not_to_the_referen
 )
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_on_cuda_the_real_kernel_and_a_fused_optimizer_are_used(architecture):
-    trainee, optimizer = trainees.untrained(trainees.lively_model(architecture).to("cuda", torch.bfloat16))
-    assert [each.path.varlen for each in trainees.choices(trainee)] == [True] * 2
+    bare = trainees.lively_model(architecture, attn_pdrop=0.0).to("cuda", torch.bfloat16)
+    trainee, optimizer = trainees.untrained(bare, amp="bfloat16")
+    choices = trainees.choices(trainee)
+    assert [(each.fallback, each.forgone) for each in choices] == [(None, {})] * 2
+    assert [each.path.varlen for each in choices] == [True] * 2
     assert optimizer.defaults["fused"]
     step = examples(shared=8)
     with_kernel, with_masks = (PackedLoss(trainee, 1024, varlen=each).losses(step) for each in (True, False))

@@ -23,7 +23,7 @@ class Trained:
     @classmethod
     def read(cls, run: RunFolder, base: ModelSettings) -> Self:
         """`base` takes the place of the stored model settings, which may name a folder that has moved."""
-        spec = run.read_spec().model_copy(update={"model": base})
+        spec = run.read_spec_as_run().model_copy(update={"model": base})
         tokens = StudyFolder.around(run).data(spec.data.folder)
         cure = "Delete it and run the study again, which makes it anew and trains nothing."
         try:

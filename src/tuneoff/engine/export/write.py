@@ -72,7 +72,7 @@ def _as_trained(trained: Trained, folder: Path) -> Written:
 
 def _merged(trained: Trained, folder: Path, metric: Metric | None) -> Written:
     model = trained.spec.model
-    dtype = {"int4": model.compute_dtype, "int8": "float16"}.get(model.dtype, model.dtype)
+    dtype = "float16" if (model.dtype, model.compute_dtype) == ("int8", "auto") else model.float_type
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".", suffix=".partial") as scratch:
         adapter = Path(scratch)
         weights.copy_weights(trained, adapter)

@@ -1,8 +1,9 @@
 """The start-up check: does the fast path compute what the reference does, on this very model and method?"""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -13,24 +14,29 @@ from tuneoff.engine.examples import Ids, Tokens
 from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.fast_generation import PackedGeneration
 from tuneoff.engine.paths.interface import LossPath, Request
+from tuneoff.engine.paths.recomputing import recomputing
+from tuneoff.engine.paths.reference import PaddedLoss
+from tuneoff.engine.paths.rounding import Expected, Reading
 from tuneoff.engine.trainee import Trainee
 
 _SHARED_TOKENS = 3
 _PROBE_LENGTHS = (7, 14, 10)
+_SHORT_PROBES_TOKENS = 64
+_BEYOND_WINDOW = 8
 _LIMITS = (5, 2, 5)
 _NEW_TOKENS = 3
 _NUDGE_SHARE = 0.05
 _NUDGE_FROM_ZERO = 0.01
-# Relative errors. On SmolLM2 and distilgpt2, bfloat16 rounding reached 0.11 and a leak was 0.23 or more.
-_FLOAT32_TOLERANCE = 2e-3
-_COARSE_TOLERANCE = 0.15
 _LOSS_SCALE = 256.0
 
 
 def make_probes(trainee: Trainee, text: Ids, longest: int) -> list[Ids]:
     """Short sequences of real text that start alike, and one beyond a window that the data outruns."""
     window = getattr(trainee.config, "sliding_window", None) or 0
-    lengths = [*_PROBE_LENGTHS, *([window + 8] if max(_PROBE_LENGTHS) <= window < longest else [])]
+    lengths = [
+        *_PROBE_LENGTHS,
+        *([window + _BEYOND_WINDOW] if max(_PROBE_LENGTHS) <= window < longest else []),
+    ]
     # It grows with the probes, since a prefix that saves too little is not shared, and would go unchecked.
     shared = _SHARED_TOKENS + sum(lengths) // 64
     tokens = np.resize(text, shared + sum(lengths))
@@ -57,37 +63,55 @@ def nudged(trainee: Trainee) -> Iterator[None]:
                 weight.copy_(own)
 
 
-def loss_mismatch(trainee: Trainee, fast: LossPath, reference: LossPath, probes: Sequence[Ids]) -> str | None:
-    """How the two paths differ in the loss or in any trainable gradient, if they do."""
-    examples = [Tokens.all_trained(probe) for probe in probes]
-    tolerance = _tolerance(trainee)
-    if not trainee.trainable:
-        return _differs("losses", fast.losses(examples), reference.losses(examples), tolerance / 10)
-    expected_loss, expected = _loss_and_gradients(trainee, reference, examples)
-    loss, found = _loss_and_gradients(trainee, fast, examples)
-    # A gradient that is nearly zero is all rounding, so each is judged against a typical one as well.
-    typical = torch.stack([gradient.float().norm() for gradient in expected.values()]).square().mean().sqrt()
-    differences = (
-        _differs(f"gradients of {name}", found[name], expected[name], tolerance, typical) for name in found
+@contextmanager
+def probing(trainee: Trainee) -> Iterator[None]:
+    """Run the model without dropout, and within the memory that its training will be allowed."""
+    was_training = trainee.model.training
+    trainee.model.eval()  # Which also turns the model's own activation checkpointing off.
+    try:
+        checkpointed = any(layer.gradient_checkpointing for layer in trainee.layers)
+        with recomputing(trainee, 1) if checkpointed else nullcontext():
+            yield
+    finally:
+        trainee.model.train(was_training)
+
+
+def loss_check(trainee: Trainee, probes: Sequence[Ids]) -> Callable[[LossPath], str | None]:
+    """Returns a function that says how a path differs from the reference in a loss or in any gradient."""
+    short = [Tokens.all_trained(probe) for probe in probes[: len(_PROBE_LENGTHS)]]
+    # A probe beyond a sliding window takes no gradients, and only its end can show the window.
+    long = [Tokens(ids, np.arange(len(ids)) >= len(ids) - _BEYOND_WINDOW) for ids in probes[len(short) :]]
+
+    def read(path: LossPath) -> list[Reading]:
+        readings = _loss_and_gradients(trainee, path, short) if trainee.trainable else []
+        if long or not readings:
+            losses = path.losses([*short, *long]).split(len(short))
+            readings += [{"losses": part} for part in losses]
+        return readings
+
+    # Short probes are not padded to a long one.
+    expected = Expected(
+        trainee, partial(read, PaddedLoss(trainee, max(*map(len, short), _SHORT_PROBES_TOKENS)))
     )
-    return _differs("losses", loss, expected_loss, tolerance / 10) or next(filter(None, differences), None)
+    return lambda path: expected.mismatch(read(path))
 
 
 @torch.enable_grad()
-def _loss_and_gradients(
-    trainee: Trainee, path: LossPath, examples: list[Tokens]
-) -> tuple[Tensor, dict[str, Tensor]]:
+def _loss_and_gradients(trainee: Trainee, path: LossPath, examples: list[Tokens]) -> list[Reading]:
     scale = _LOSS_SCALE if trainee.compute_dtype == torch.float16 else 1.0
     try:
         loss, _ = path.backward(examples, lambda loss: loss * scale)
-        weights = trainee.trainable.items()
-        return loss, {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in weights}
+        gradients = {
+            f"gradients of {name}": torch.zeros_like(weight) if weight.grad is None else weight.grad
+            for name, weight in trainee.trainable.items()
+        }
+        return [{"losses": loss}, gradients]
     finally:
         trainee.model.zero_grad()
 
 
 @torch.no_grad()
-def generation_mismatch(trainee: Trainee, fast: PackedGeneration, probes: Sequence[Ids]) -> str | None:
+def generation_mismatch(trainee: Trainee, probes: Sequence[Ids], fast: PackedGeneration) -> str | None:
     """Compare logits with a plain forward pass. Tokens alone could not tell a near-tie from a fault."""
     fed = [probe.tolist() for probe in probes]
     seen: list[list[Tensor]] = [[] for _ in probes]
@@ -96,20 +120,17 @@ def generation_mismatch(trainee: Trainee, fast: PackedGeneration, probes: Sequen
         fed[index][position:] = inputs
         seen[index][position + 1 - len(probes[index]) :] = logits
 
+    def plain(ids: list[int], count: int) -> Tensor:
+        with trainee.autocast():
+            output = trainee.model(input_ids=trainee.tensor([ids]), logits_to_keep=count, use_cache=False)
+        return output.logits[0]  # type: ignore[no-any-return]
+
     # With fewer slots than probes, one must take over another's.
     watched = dataclasses.replace(fast, batch_size=2, drafter=_AlwaysGuessing, observe=observe)
     requests = [Request(probe, limit) for probe, limit in zip(probes, cycle(_LIMITS))]
     list(watched.generate(requests, lambda new: len(new) == _NEW_TOKENS))
-    for ids, logits in zip(fed, seen, strict=True):
-        with trainee.autocast():
-            expected = trainee.model(input_ids=trainee.tensor([ids]), use_cache=False).logits[
-                0, -len(logits) :
-            ]
-        if difference := _differs(
-            "logits", _centred(torch.stack(logits)), _centred(expected), _tolerance(trainee)
-        ):
-            return difference
-    return None
+    expected = Expected(trainee, lambda: list(map(_centred, map(plain, fed, map(len, seen)))))
+    return expected.mismatch([_centred(torch.stack(logits)) for logits in seen])
 
 
 class _AlwaysGuessing(Drafter):
@@ -117,20 +138,6 @@ class _AlwaysGuessing(Drafter):
         return self._tokens[:2]
 
 
-def _centred(logits: Tensor) -> Tensor:
+def _centred(logits: Tensor) -> Reading:
     """An offset common to all logits changes no choice, and GPT-2's is large enough to hide a fault."""
-    return logits.float() - logits.float().mean(-1, keepdim=True)
-
-
-def _tolerance(trainee: Trainee) -> float:
-    exact = trainee.compute_dtype == torch.float32 and not getattr(
-        trainee.causal_lm, "is_loaded_in_8bit", False
-    )
-    return _FLOAT32_TOLERANCE if exact else _COARSE_TOLERANCE
-
-
-def _differs(
-    what: str, found: Tensor, expected: Tensor, tolerance: float, floor: Tensor | float = 0
-) -> str | None:
-    error, size = (found.float() - expected.float()).norm(), expected.float().norm() + floor
-    return None if error <= tolerance * size else f"the {what} differ by {float(error / size):.1%}"
+    return {"logits": logits.float() - logits.float().mean(-1, keepdim=True)}

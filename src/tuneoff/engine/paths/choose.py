@@ -2,22 +2,24 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, Generic, Literal, TypeVar
 
 from tuneoff.engine.examples import Ids
 from tuneoff.engine.faults import describe, is_out_of_memory
 from tuneoff.engine.paths.attention import why_not_packed
-from tuneoff.engine.paths.check import generation_mismatch, loss_mismatch, nudged
+from tuneoff.engine.paths.check import generation_mismatch, loss_check, nudged, probing
 from tuneoff.engine.paths.fast_generation import PackedGeneration
 from tuneoff.engine.paths.fast_loss import PackedLoss
+from tuneoff.engine.paths.graphs import has_cuda_graphs
 from tuneoff.engine.paths.interface import BudgetedLoss, GenerationPath
+from tuneoff.engine.paths.memory import has_room_to_copy
 from tuneoff.engine.paths.merging import mergeable_layers
+from tuneoff.engine.paths.norms import has_fused_norms
 from tuneoff.engine.paths.onednn import has_plain_head, prepackable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration, PaddedLoss
-from tuneoff.engine.paths.room import has_room_to_copy
-from tuneoff.engine.paths.varlen import has_varlen
+from tuneoff.engine.paths.varlen import has_varlen, why_not_varlen
 from tuneoff.engine.trainee import Trainee
 from tuneoff.errors import TuneoffError
 from tuneoff.spec import GenerateSettings
@@ -27,7 +29,8 @@ PathT = TypeVar("PathT")
 
 _MICRO_BATCH_TOKENS_ON_CPU = 768
 _MICRO_BATCH_TOKENS_ELSEWHERE = 8192
-_SHORT_PROBES_TOKENS = 64
+# Whether the others serve is a matter of the method, or makes too little difference to tell the user.
+_REPORTED = ("varlen", "fused_norms", "cuda_graphs")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Choice(Generic[PathT]):
     name: PathName
     fallback: str | None = None
     """Why the fast path was wanted and not taken."""
+    forgone: dict[str, str] = field(default_factory=dict)
+    """The GPU's speed-ups that the fast path does without, and why."""
 
 
 @dataclass(frozen=True)
@@ -43,23 +48,21 @@ class Chooser:
     backend: Literal["auto", "fast", "reference"]
     probes: Sequence[Ids]
     micro_batch_tokens: int | None = None
+    compiled: bool = False
+    """Whether the layers will be compiled for training, which fuses their norms anyway."""
 
     def for_loss(self, trainee: Trainee) -> Choice[BudgetedLoss]:
         budget = self._budget(trainee)
         reference = PaddedLoss(trainee, budget)
         if self.backend == "reference":
             return Choice(reference, "reference")
-        # Short probes are not padded to a long one, whose logits may be all that memory holds.
-        frugal = PaddedLoss(trainee, max(*map(len, self.probes), _SHORT_PROBES_TOKENS))
-        recompute = self.micro_batch_tokens is not None
-        fast = [
-            PackedLoss(trainee, budget, varlen, recompute, onednn)
-            for varlen in _where(has_varlen(trainee))
-            for onednn in _where(has_plain_head(trainee))
-        ]
-        return self._first_sound(
-            trainee, fast, lambda path: loss_mismatch(trainee, path, frugal, self.probes), reference
-        )
+        plain = PackedLoss(trainee, budget, recompute=self.micro_batch_tokens is not None)
+        speedups = {
+            "varlen": has_varlen(trainee),
+            "fused_norms": has_fused_norms(trainee) and not self.compiled,
+            "onednn": has_plain_head(trainee),
+        }
+        return self._choose(plain, speedups, loss_check(trainee, self.probes), reference)
 
     def for_generation(
         self, trainee: Trainee, settings: GenerateSettings, stop_ids: tuple[int, ...]
@@ -69,25 +72,45 @@ class Chooser:
             return Choice(reference, "reference")
         if not settings.is_greedy:
             return Choice(reference, "reference", "generate.options asks for more than greedy decoding")
+        plain = PackedGeneration(trainee, settings.batch_size, self._budget(trainee), merge=False)
         bases = [layer.get_base_layer() for layer in mergeable_layers(trainee)]
-        fast = [
-            PackedGeneration(trainee, settings.batch_size, self._budget(trainee), merge, varlen, prepack)
-            for varlen in _where(has_varlen(trainee))
-            for prepack in _where(has_room_to_copy(prepackable_layers(trainee), trainee.device))
-            for merge in _where(has_room_to_copy(bases, trainee.device))
-        ]
-        return self._first_sound(
-            trainee, fast, lambda path: generation_mismatch(trainee, path, self.probes), reference
-        )
+        speedups = {
+            "varlen": has_varlen(trainee),
+            "fused_norms": has_fused_norms(trainee),
+            "prepack": has_room_to_copy(prepackable_layers(trainee), trainee.device),
+            "merge": has_room_to_copy(bases, trainee.device),
+            "cuda_graphs": has_cuda_graphs(trainee),
+        }
+        return self._choose(plain, speedups, partial(generation_mismatch, trainee, self.probes), reference)
 
-    def _first_sound(
-        self, trainee: Trainee, fast: Sequence[Any], mismatch: Callable[[Any], str | None], reference: PathT
+    def _choose(
+        self, plain: Any, speedups: dict[str, bool], mismatch: Callable[[Any], str | None], reference: PathT
     ) -> Choice[PathT]:
-        for path in fast:
-            # A small budget would put each probe in a pack of its own, where nothing can leak.
-            together = dataclasses.replace(path, micro_batch_tokens=sum(map(len, self.probes)))
-            if (reason := _objection(trainee, partial(mismatch, together))) is None:
-                return Choice(path, "fast")
+        """The fast path with every possible speed-up that passes the check, or else the reference."""
+        trainee = plain.trainee
+        # A small budget would put each probe in a pack of its own, where nothing can leak.
+        together = dataclasses.replace(plain, micro_batch_tokens=sum(map(len, self.probes)))
+
+        @cache
+        def objection(*names: str) -> str | None:
+            if "varlen" in names and (known := why_not_varlen(trainee)):
+                return known
+            try:
+                return mismatch(_with(together, names))
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                return f"its check raised {describe(error)}"
+
+        if not (reason := trainee.quirks.no_packing or why_not_packed(trainee.causal_lm)):
+            wanted = [name for name, possible in speedups.items() if possible]
+            with probing(trainee), nudged(trainee):
+                if not objection(*wanted):
+                    return Choice(_with(plain, wanted), "fast")
+                if not (reason := objection()):
+                    kept, refused = _one_by_one(wanted, objection)
+                    forgone = {name: why for name, why in refused.items() if name in _REPORTED}
+                    return Choice(_with(plain, kept), "fast", forgone=forgone)
         if self.backend == "fast":
             raise TuneoffError(f"The fast path cannot be used: {reason}. Set backend: auto to fall back.")
         return Choice(reference, "reference", reason)
@@ -99,22 +122,17 @@ class Chooser:
         )
 
 
-def _where(possible: bool) -> tuple[bool, ...]:
-    """A means of speed is tried first where it is possible, and left out if the check objects."""
-    return (True, False) if possible else (False,)
+def _with(path: Any, speedups: Sequence[str]) -> Any:
+    return dataclasses.replace(path, **dict.fromkeys(speedups, True))
 
 
-def _objection(trainee: Trainee, mismatch: Callable[[], str | None]) -> str | None:
-    if known := trainee.quirks.no_packing or why_not_packed(trainee.causal_lm):
-        return known
-    was_training = trainee.model.training
-    trainee.model.eval()  # Dropout would make the two paths differ by chance.
-    try:
-        with nudged(trainee):
-            return mismatch()
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        return f"its check raised {describe(error)}"
-    finally:
-        trainee.model.train(was_training)
+def _one_by_one(wanted: list[str], objection: Callable[..., str | None]) -> tuple[list[str], dict[str, str]]:
+    """The speed-ups that pass together, and the objection to each of the others."""
+    kept: list[str] = []
+    refused = {}
+    for name in wanted:
+        if reason := objection(*kept, name):
+            refused[name] = reason
+        else:
+            kept.append(name)
+    return kept, refused

@@ -8,17 +8,23 @@ from itertools import zip_longest
 import numpy as np
 from torch import Tensor
 
-from tuneoff.engine.paths import room
+from tuneoff.engine.paths import memory
 from tuneoff.engine.paths.attention import packed_attention
 from tuneoff.engine.paths.cache import Cache, Pass
 from tuneoff.engine.paths.drafts import Drafter
+from tuneoff.engine.paths.graphs import GraphedDecoding
 from tuneoff.engine.paths.interface import Finished, Request
 from tuneoff.engine.paths.merging import mergeable_layers, merged
+from tuneoff.engine.paths.norms import fusable_norms, fused
 from tuneoff.engine.paths.onednn import prepackable_layers, prepacked
 from tuneoff.engine.paths.packing import shared_length
 from tuneoff.engine.trainee import Trainee
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.5
+# CUDA's attention kernel copies a mask whose length is no multiple of this, in every layer.
+_MASK_ALIGNMENT = 16
+# A pass with new prompts has no graph, and takes several times as long. So they wait for each other.
+_FREE_SHARE_TO_LEAVE_THE_GRAPH = 0.25
 
 
 @dataclass
@@ -48,6 +54,10 @@ class _Row:
         return False
 
 
+def _next_inputs(rows: list[_Row], most: int) -> list[tuple[int, list[int]]]:
+    return [(row.last_position, row.next_inputs(most)) for row in rows]
+
+
 @dataclass(frozen=True)
 class PackedGeneration:
     trainee: Trainee
@@ -56,6 +66,8 @@ class PackedGeneration:
     merge: bool = True
     varlen: bool = False
     prepack: bool = False
+    fused_norms: bool = False
+    cuda_graphs: bool = False
     drafter: Callable[[list[int]], Drafter] = Drafter
     observe: Callable[[int, int, list[int], Tensor], None] | None = None
     """For the check: given a request's index, a position, the tokens fed from there, and their logits."""
@@ -67,6 +79,7 @@ class PackedGeneration:
         with (
             merged(mergeable_layers(trainee) if self.merge else []),
             prepacked(prepackable_layers(trainee) if self.prepack else []),
+            fused(fusable_norms(trainee) if self.fused_norms else []),
             packed_attention(trainee.causal_lm),
             trainee.autocast(),
         ):
@@ -78,15 +91,17 @@ class PackedGeneration:
         # Long prompts tend to get long answers, and those should not be the last to start.
         waiting = deque(sorted(enumerate(requests), key=lambda pair: -len(pair[1].prompt)))
         rows: list[_Row] = []
+        graphs = GraphedDecoding(self.trainee, cache, shared) if self.cuda_graphs else None
         while rows or waiting:
-            joining = self._admit(waiting, cache.slots - len(rows), shared)
-            # Every token that is fed gets logits, so guesses keep to the budget too.
-            fed = [
-                (row.last_position, row.next_inputs(self.micro_batch_tokens // len(rows) or 1))
-                for row in rows
-            ]
+            joining = self._admit(waiting, cache.slots, len(rows), shared)
             prompts = [row.request.prompt for row in joining]
-            logits_NV = self._logits(Pass(cache, fed, prompts, shared, self.trainee, self.varlen))
+            if graphs and not joining:
+                fed = _next_inputs(rows, graphs.depth(len(rows)))
+                logits_NV = graphs.logits(fed)
+            else:
+                # Every token that is fed gets logits, so guesses keep to the budget too.
+                fed = _next_inputs(rows, self.micro_batch_tokens // (len(rows) or 1) or 1)
+                logits_NV = self._logits(Pass(cache, fed, prompts, shared, self.trainee, self.varlen))
             rows += joining
             fed += [(len(prompt) - 1, [int(prompt[-1])]) for prompt in prompts]
             choices = logits_NV.max(-1).indices.tolist()
@@ -104,9 +119,11 @@ class PackedGeneration:
                         rows[slot] = last
                 del choices[own]
 
-    def _admit(self, waiting: deque[tuple[int, Request]], free_slots: int, shared: int) -> list[_Row]:
+    def _admit(self, waiting: deque[tuple[int, Request]], slots: int, taken: int, shared: int) -> list[_Row]:
         joining: list[_Row] = []
-        tokens = 0
+        tokens, free_slots = 0, slots - taken
+        if self.cuda_graphs and free_slots < min(slots * _FREE_SHARE_TO_LEAVE_THE_GRAPH, len(waiting)):
+            return joining
         while waiting and len(joining) < free_slots and tokens < self.micro_batch_tokens:
             index, request = waiting.popleft()
             joining.append(_Row(index, request, self.drafter(request.prompt.tolist())))
@@ -118,7 +135,8 @@ class PackedGeneration:
         one_token = Cache(slots=1, length=1)
         self._logits(Pass(one_token, [], [np.zeros(1, dtype=np.int64)], 0, self.trainee))
         length = max(len(request.prompt) + request.limit for request in requests)
-        budget = room.free_bytes(self.trainee.device) * _CACHE_SHARE_OF_FREE_MEMORY
+        length += -length % _MASK_ALIGNMENT if self.cuda_graphs else 0
+        budget = memory.free_bytes(self.trainee.device) * _CACHE_SHARE_OF_FREE_MEMORY
         affordable = max(int(budget / (one_token.size_bytes * length)), 1)
         cache = Cache(min(self.batch_size, len(requests), affordable), length)
         if shared:

@@ -5,8 +5,9 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch import Tensor
 from tuneoff.engine.examples import Ids, Tokens
 from tuneoff.engine.paths.attention import packed_attention
 from tuneoff.engine.paths.interface import Scale, within_budget
+from tuneoff.engine.paths.norms import fusable_norms, fused
 from tuneoff.engine.paths.onednn import through_onednn
 from tuneoff.engine.paths.packing import Pack, shared_length
 from tuneoff.engine.paths.recomputing import recomputing
@@ -43,18 +45,21 @@ class _Targets:
 
 @dataclass(frozen=True)
 class PackedLoss:
+    logits_share: ClassVar[float] = 1 / 3
+
     trainee: Trainee
     micro_batch_tokens: int
     varlen: bool = False
     recompute: bool = False
     """Whether an example longer than a micro-batch must keep to its memory, at a cost in time."""
     onednn: bool = False
+    fused_norms: bool = False
 
     def backward(self, examples: Sequence[Tokens], scale: Scale) -> tuple[Tensor, int]:
         trained = sum(example.trained_count for example in examples)
         total = torch.zeros((), device=self.trainee.device)
         computed = 0
-        with packed_attention(self.trainee.causal_lm):
+        with packed_attention(self.trainee.causal_lm), fused(self._norms):
             for pack, targets in self._packs(examples):
                 total += self._backward(pack, targets, trained, scale)
                 computed += len(pack.ids)
@@ -86,7 +91,7 @@ class PackedLoss:
     @torch.no_grad()
     def losses(self, examples: Sequence[Tokens]) -> Tensor:
         losses = torch.zeros(len(examples), device=self.trainee.device)
-        with packed_attention(self.trainee.causal_lm):
+        with packed_attention(self.trainee.causal_lm), fused(self._norms):
             for pack, targets in self._packs(examples):
                 output, hidden_ND = self._hidden_states(pack, targets)
                 chunks = self._chunks(targets)
@@ -103,6 +108,10 @@ class PackedLoss:
 
     def fewest_tokens(self, examples: Sequence[Tokens]) -> int:
         return min(_FEWEST_TOKENS_WHEN_RECOMPUTING, *map(len, examples))
+
+    @cached_property
+    def _norms(self) -> list[Any]:
+        return fusable_norms(self.trainee) if self.fused_norms else []
 
     def _packs(self, examples: Sequence[Tokens]) -> Iterator[tuple[Pack, _Targets]]:
         # The last target predicts nothing, so neither it nor what follows goes through the model.
@@ -153,9 +162,8 @@ class PackedLoss:
     def _chunks(self, targets: _Targets) -> list[slice]:
         most = _CHUNK_LOGITS_ON_CPU if self.trainee.device.type == "cpu" else _CHUNK_LOGITS_ELSEWHERE
         # Logits shrink with the micro-batch, so that one setting governs the memory of both.
-        rows = min(
-            most // self.trainee.config.vocab_size, max(self.micro_batch_tokens // 3, _FEWEST_CHUNK_ROWS)
-        )
+        wanted = max(int(self.micro_batch_tokens * self.logits_share), _FEWEST_CHUNK_ROWS)
+        rows = min(most // self.trainee.config.vocab_size, wanted)
         count = len(targets.places)
         chunks = -(-count // max(rows, 1))
         size = -(-count // chunks)

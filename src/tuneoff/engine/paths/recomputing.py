@@ -23,7 +23,7 @@ def recomputing(trainee: Trainee, share: float) -> Iterator[None]:
     with ExitStack() as restore:
         for layer in layers[: math.ceil(share * len(layers))]:
             # The compiler would trace a layer anew for each share.
-            if not (layer.gradient_checkpointing or layer._compiled_call_impl):
+            if not ((layer.gradient_checkpointing and layer.training) or layer._compiled_call_impl):
                 restore.enter_context(answering(layer, partial(_checkpointed, layer.forward)))
         yield
 

@@ -1,9 +1,10 @@
 """The reference path: padded batches, the model's own loss, and `generate`."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,6 +25,8 @@ _READ_THE_PROMPT = {"repetition_penalty", "no_repeat_ngram_size", "min_length"}
 
 @dataclass(frozen=True)
 class PaddedLoss:
+    logits_share: ClassVar[float] = 1.0
+
     trainee: Trainee
     micro_batch_tokens: int
 
@@ -49,11 +52,13 @@ class PaddedLoss:
         for indices in alone if self.trainee.quirks.rows_interact else self._micro_batches(examples):
             batch = self._padded([examples[index] for index in indices])
             labels_BT = batch.pop("labels")
-            with self.trainee.autocast():
-                logits_BTV = self.trainee.model(**batch, use_cache=False).logits
             # Counted from the end, since a prompt method puts its virtual tokens first.
-            predictions_BTV = logits_BTV[:, -labels_BT.shape[1] : -1]
-            for index, predictions, labels in zip(indices, predictions_BTV, labels_BT[:, 1:], strict=True):
+            count = labels_BT.shape[1] - min(int(examples[index].trained.argmax()) for index in indices)
+            kept = {"logits_to_keep": count + 1} if self._can_skip_logits else {}
+            with self.trainee.autocast():
+                logits_BTV = self.trainee.model(**batch, **kept, use_cache=False).logits
+            rows = zip(indices, logits_BTV[:, -count - 1 : -1], labels_BT[:, -count:], strict=True)
+            for index, predictions, labels in rows:
                 losses[index] = F.cross_entropy(predictions.float(), labels, reduction="sum")
         return losses
 
@@ -62,6 +67,10 @@ class PaddedLoss:
 
     def fewest_tokens(self, examples: Sequence[Tokens]) -> int:
         return min(map(len, examples))
+
+    @property
+    def _can_skip_logits(self) -> bool:
+        return "logits_to_keep" in inspect.signature(self.trainee.causal_lm.forward).parameters
 
     def _micro_batches(self, examples: Sequence[Tokens]) -> Iterator[list[int]]:
         longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index]))

@@ -1,5 +1,6 @@
 """torch's variable-length attention: one kernel call for a whole packed row, on CUDA in 16 bits."""
 
+import inspect
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -12,12 +13,28 @@ from tuneoff.engine.paths.attention import Layer
 from tuneoff.engine.trainee import Trainee
 
 _OLDEST_CAPABILITY = (8, 0)
+# torch 2.11 takes grouped heads unasked, and has no such option.
+_GROUPED_HEADS = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
+_BEYOND_THE_KERNEL = {
+    "attn_logit_softcapping": "caps its attention scores",
+    "attention_dropout": "has attention dropout",
+    "attn_pdrop": "has attention dropout",
+}
 
 
 def has_varlen(trainee: Trainee) -> bool:
     """Whether it is worth checking. The start-up check finds out about the model's shapes."""
-    device, half = trainee.device, trainee.compute_dtype in (torch.float16, torch.bfloat16)
-    return device.type == "cuda" and half and torch.cuda.get_device_capability(device) >= _OLDEST_CAPABILITY
+    return trainee.compute_dtype in (torch.float16, torch.bfloat16) and device_has_varlen(trainee.device)
+
+
+def device_has_varlen(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= _OLDEST_CAPABILITY
+
+
+def why_not_varlen(trainee: Trainee) -> str | None:
+    """What the model asks of its attention that the kernel lacks. The check runs without dropout."""
+    asked = (words for key, words in _BEYOND_THE_KERNEL.items() if getattr(trainee.config, key, None))
+    return next((f"the model {words}" for words in asked), None)
 
 
 class Varlen:
@@ -67,7 +84,7 @@ class Varlen:
             self._shared + self._longest,
             scale=layer.scale,
             window_size=(layer.window - 1 if layer.window else -1, 0),
-            enable_gqa=queries.shape[1] != keys.shape[1],
+            **_GROUPED_HEADS,  # type: ignore[arg-type]
         )
         assert isinstance(output, Tensor)
         return output[None].to(value.dtype)

@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
+
 from tuneoff.engine import setup, sharding
+from tuneoff.engine.paths import affordable_tokens, probing
 from tuneoff.engine.runs.run import Run
 from tuneoff.engine.state_files import read_state, write_state
 from tuneoff.engine.team import Team
@@ -16,6 +19,9 @@ from tuneoff.files import remove
 from tuneoff.spec import CHECKPOINT_SECONDS, RunSpec
 from tuneoff.store import Checkpoint, Checkpoints, Progress
 from tuneoff.toolkit import count_parameters, flops_per_token, free_memory
+
+# Where even this seems too much the estimate may be wrong, as with a lighter optimizer, so a try decides.
+_FEWEST_PLANNED_TOKENS = 256
 
 
 def apply_method(run: Run, lr: float) -> None:
@@ -33,6 +39,9 @@ def apply_method(run: Run, lr: float) -> None:
         run.recorder.flops_per_token = flops_per_token(run.trainee.model, sequence_length=length)
     with sharding.outer_layers_only(run.trainee) if _is_sharded(run) else nullcontext():
         _ = run.loss_path
+    # On a CPU the default is small anyway, and a size that varied would vary the last bits of the weights.
+    if run.device.type != "cpu" and spec.train.micro_batch_tokens is None:
+        fit_micro_batches(run)
     # Now, so that `backend: fast` fails before the training, and a resumed run checks the same weights.
     if run.metric.generates and (spec.role != "search" or run.validates_by_metric):
         _ = run.generation_path
@@ -41,6 +50,19 @@ def apply_method(run: Run, lr: float) -> None:
             setup.compile_layers(run.trainee)
         if _is_sharded(run):
             sharding.shard(run.trainee, run.team.size)
+
+
+def fit_micro_batches(run: Run) -> None:
+    """Cut the micro-batches to what the free memory holds, if the heaviest step would not fit."""
+    loss, settings = run.loss_path, run.spec.train
+    with run.phase("check"), probing(run.trainee):
+        shards = run.team.size if _is_sharded(run) else 1
+        tokens = affordable_tokens(run.trainee, loss.path.logits_share, shards)
+    heaviest = int(np.sort(run.data.splits["train"].lengths)[-settings.batch_size :].sum())
+    if tokens < min(loss.path.micro_batch_tokens, heaviest):
+        tokens = max(tokens, _FEWEST_PLANNED_TOKENS)
+        loss.path = loss.path.within(tokens)
+        run.note_shortage(f"Micro-batches were kept to {tokens:,} tokens, to fit the free memory.")
 
 
 def _is_sharded(run: Run) -> bool:

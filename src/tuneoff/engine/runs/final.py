@@ -19,8 +19,8 @@ def run_baseline(run: Run) -> None:
 
 
 def run_final(run: Run, resumed: Checkpoint | None, counters: Callable[[], dict[str, Any]]) -> None:
-    spec = run.spec
     run.load()
+    spec = run.spec
     bare_loss = run.bare_loss()  # Before any wrapping: some methods change the base weights for good.
     apply_method(run, spec.lr)
     course = Course(run, start_training(run, spec), run.folder.checkpoints(), counters)

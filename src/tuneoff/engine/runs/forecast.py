@@ -31,9 +31,9 @@ _DECODED_TOKENS = 6
 
 
 def run_forecast(run: Run) -> None:
-    spec = run.spec
     pace = {"start_seconds": time.time() - psutil.Process().create_time()}
     run.load()
+    spec = run.spec
     apply_method(run, spec.lr)
     course = Course(run, start_training(run, spec), run.folder.checkpoints("forecast"))
     pace["step_seconds"] = _step_seconds(run, course.training)

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from tuneoff.engine import evaluate, setup, sharding
-from tuneoff.engine.examples import Tokens
+from tuneoff.engine.examples import Ids, Tokens
 from tuneoff.engine.loading import load_model, load_tokenizer
-from tuneoff.engine.paths import Chooser, make_probes
+from tuneoff.engine.paths import Choice, Chooser, make_probes
+from tuneoff.engine.precision import float16_overflow
 from tuneoff.engine.retry import RetryingGeneration, RetryingLoss
 from tuneoff.engine.runs.interrupts import Interrupts
 from tuneoff.engine.team import Team
@@ -28,6 +29,7 @@ from tuneoff.toolkit import device_name, free_memory
 
 _PROGRESS_INTERVAL_SECONDS = 0.5
 _PROBE_EXAMPLES = 8
+_OVERFLOW_PROBE_TOKENS = 256
 
 
 class Run:
@@ -53,9 +55,26 @@ class Run:
             self.data = Tokenized.load(self.study.data(spec.data.folder))
             self.metric = get_metric(spec.metric.name)
             self.tokenizer = load_tokenizer(spec.model)
-            self.trainee = setup.as_trainee(
-                load_model(spec.model, self.device).requires_grad_(False), spec.train
-            )
+            self._load_model()
+            if self.trainee.compute_dtype == torch.float16:
+                self._leave_float16_if_it_overflows()
+
+    def _load_model(self) -> None:
+        bare = load_model(self.spec.model, self.device).requires_grad_(False)
+        self.trainee = setup.as_trainee(bare, self.spec.train)
+
+    def _leave_float16_if_it_overflows(self) -> None:
+        length = min(self.trainee.context_length or _OVERFLOW_PROBE_TOKENS, _OVERFLOW_PROBE_TOKENS)
+        if reason := float16_overflow(self.trainee, [ids[:length] for ids in self._first_examples()]):
+            self.findings["fallbacks"]["float16"] = reason
+            self.spec = self.spec.in_float32()
+            del self.trainee
+            free_memory()
+            self._load_model()
+
+    def _first_examples(self) -> list[Ids]:
+        split = self.data.splits["train"]
+        return [Tokens.of(split, index).ids for index in range(min(len(split), _PROBE_EXAMPLES))]
 
     @property
     def validates_by_metric(self) -> bool:
@@ -119,7 +138,7 @@ class Run:
         if loss is None:
             with self.phase("check"):
                 path = self._chooser.for_loss(self.trainee).path
-            loss = self.general_loss(RetryingLoss(path, self.trainee.model, self._note_retry))
+            loss = self.general_loss(RetryingLoss(path, self.trainee.model, self.note_shortage))
             if self.team.leads:
                 self.study.write_bare_loss(key, loss)
         return loss
@@ -135,31 +154,33 @@ class Run:
     def loss_path(self) -> RetryingLoss:
         with self.phase("check"):
             choice = self._chooser.for_loss(self.trainee)
-        self._note_choice("train", choice.name, choice.fallback)
-        return RetryingLoss(choice.path, self.trainee.model, self._note_retry)
+        self._note_choice("train", choice)
+        return RetryingLoss(choice.path, self.trainee.model, self.note_shortage)
 
     @cached_property
     def generation_path(self) -> RetryingGeneration:
         with self.evaluation("check"):
             choice = self._chooser.for_generation(self.trainee, self.spec.generate, self.data.stop_token_ids)
-        self._note_choice("generate", choice.name, choice.fallback)
-        return RetryingGeneration(choice.path, self._note_retry)
+        self._note_choice("generate", choice)
+        return RetryingGeneration(choice.path, self.note_shortage)
 
     @cached_property
     def _chooser(self) -> Chooser:
-        split = self.data.splits["train"]
-        text = np.concatenate([split.tokens(index) for index in range(min(len(split), _PROBE_EXAMPLES))])
+        spec, text = self.spec, np.concatenate(self._first_examples())
         longest = max(int(split.lengths.max()) for split in self.data.splits.values())
-        probes = make_probes(self.trainee, text, longest + (self.spec.generate.max_new_tokens or 0))
-        return Chooser(self.spec.backend, probes, self.spec.train.micro_batch_tokens)
+        probes = make_probes(self.trainee, text, longest + (spec.generate.max_new_tokens or 0))
+        return Chooser(spec.backend, probes, spec.train.micro_batch_tokens, spec.train.compile)
 
-    def _note_choice(self, job: str, path_name: str, fallback: str | None) -> None:
-        self.findings["backend"][job] = path_name
-        if fallback:
-            self.findings["fallbacks"][job] = fallback
+    def _note_choice(self, job: str, choice: Choice[Any]) -> None:
+        self.findings["backend"][job] = choice.name
+        self.findings["fallbacks"] |= choice.forgone
+        if choice.fallback:
+            self.findings["fallbacks"][job] = choice.fallback
 
-    def _note_retry(self, sentence: str) -> None:
+    def note_shortage(self, sentence: str) -> None:
+        """Record what was made smaller for lack of memory. A failed attempt does not count in the peak."""
         print(sentence)
+        self.recorder.reset_peak_memory()
         if sentence not in self.findings["retries"]:
             self.findings["retries"].append(sentence)
 

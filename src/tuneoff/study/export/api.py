@@ -102,7 +102,7 @@ def export(
         from tuneoff.study.export import hub
 
         push = hub.vet_repository(push, private=private, force=force)
-    model = base_model(chosen.spec, base, trust_remote_code)
+    model = base_model(chosen.run.read_spec_as_run(), base, trust_remote_code)
     if str(out) == model.name:
         raise InputError(f"{out} is this study's base model. Name another folder with -o.")
     dequantizes = merge and model.is_quantized

@@ -34,7 +34,7 @@ def snippet(written: "Written", base: ModelSettings, repository: str | None) -> 
 def _loading_lines(written: "Written", base: ModelSettings, repository: str | None) -> list[str]:
     trust = ["trust_remote_code=True"] if base.trust_remote_code else []
     quantized = written.dtype in QUANTIZED
-    options = [f"dtype=torch.{'float32' if quantized else written.dtype}", "device_map='auto'", *trust]
+    options = [f"dtype=torch.{base.float_type if quantized else written.dtype}", "device_map='auto'", *trust]
     options += [f"attn_implementation={base.attention!r}"] if base.attention else []
     peft, transformers = [], ["AutoModelForCausalLM", "AutoTokenizer"]
     lines = [

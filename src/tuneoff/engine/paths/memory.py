@@ -1,0 +1,84 @@
+"""How much memory is free, and how large a micro-batch, a cache or a copy of the weights it can hold."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from tuneoff.engine.trainee import Trainee
+
+# The rest is for the backward pass's own tensors, and for gaps between the allocator's blocks.
+_STEP_SHARE_OF_FREE_MEMORY = 0.8
+_MEASURED_LENGTHS = (16, 48)
+# A float32 gradient and Adam's two moments.
+_BYTES_PER_TRAINED_WEIGHT = 12
+# A 16-bit logit, and three float32 ones in the loss and its gradient.
+_BYTES_PER_LOGIT = 14
+_COPY_SHARE_OF_FREE_MEMORY = 0.3
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+
+
+def affordable_tokens(trainee: Trainee, logits_share: float, shards: int = 1) -> int:
+    """How many tokens a training pass can hold in the free memory. It is negative if not even the rest fits.
+
+    Args:
+        logits_share: the share of a pass's tokens that have logits at one time.
+        shards: how many devices share the gradients and the optimizer's state.
+    """
+    few, many = _MEASURED_LENGTHS
+    for_few, for_many = (activation_bytes(trainee, length) for length in _MEASURED_LENGTHS)
+    per_token = (for_many - for_few) / (many - few)
+    trained = sum(weight.numel() for weight in trainee.trainable.values())
+    fixed = for_few - few * per_token + trained * _BYTES_PER_TRAINED_WEIGHT / shards
+    per_token += logits_share * trainee.config.vocab_size * _BYTES_PER_LOGIT
+    return int((free_bytes(trainee.device) - fixed) * _STEP_SHARE_OF_FREE_MEMORY / per_token)
+
+
+@torch.enable_grad()
+def activation_bytes(trainee: Trainee, length: int) -> int:
+    """The size of what a forward pass over so many tokens keeps for its backward pass, without weights."""
+    kept: dict[int, torch.UntypedStorage] = {}
+
+    def keep(tensor: Tensor) -> None:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)), trainee.autocast():
+        trainee.model(input_ids=trainee.tensor(np.zeros((1, length), np.int64)), use_cache=False)
+    weights = {weight.untyped_storage().data_ptr() for weight in trainee.model.parameters()}
+    return sum(storage.nbytes() for address, storage in kept.items() if address not in weights)
+
+
+def has_room_to_copy(layers: Sequence[Any], device: torch.device) -> bool:
+    """Merging and prepacking each work on a copy of the weights. Without layers, there is no call for one."""
+    return 0 < sum(layer.weight.nbytes for layer in layers) < free_bytes(device) * _COPY_SHARE_OF_FREE_MEMORY
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type in ("cuda", "xpu"):
+        module = torch.get_device_module(device)
+        unreserved, total = module.mem_get_info(device)
+        allowed = total * module.get_per_process_memory_fraction(device.index)
+        within_reach = min(unreserved + module.memory_reserved(device), allowed)
+        return int(within_reach - module.memory_allocated(device))
+    used = psutil.Process().memory_info().rss
+    limits = [psutil.virtual_memory().available, *(limit - used for limit in _container_limits())]
+    if device.type == "mps":
+        limits.append(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    return min(limits)
+
+
+def _container_limits() -> Iterator[int]:
+    """Docker, Kubernetes and Slurm set these, and the system's own figure takes no account of them."""
+    files = [_GROUPS / "memory/memory.limit_in_bytes"]
+    with suppress(OSError):
+        own = Path(_OWN_GROUPS.read_text().strip().rpartition(":")[2].lstrip("/"))
+        files += [_GROUPS / group / "memory.max" for group in (own, *own.parents)]
+    for file in files:
+        with suppress(OSError, ValueError):  # No such file, or "max".
+            yield int(file.read_text())
