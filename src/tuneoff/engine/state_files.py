@@ -11,6 +11,7 @@ from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.state_dict_loader import load as load_shards
 from torch.distributed.checkpoint.state_dict_saver import save as save_shards
 from torch.distributed.tensor import DTensor, Shard
+from torch.serialization import default_restore_location
 from torch.utils._pytree import tree_map, tree_map_only
 
 from tuneoff.engine.sharding import mesh_of
@@ -42,10 +43,14 @@ def write_state(state: dict[str, Any], folder: Path, team: Team) -> None:
 
 
 def read_state(folder: Path, team: Team, device: torch.device) -> dict[str, Any]:
-    """The team need not have the size of the one that wrote it."""
+    """Read a checkpoint's state. The team need not have the size of the one that wrote it.
+
+    What was saved from the CPU stays there, and the rest goes to `device`.
+    """
 
     def place(storage: Any, location: str) -> Any:
-        return storage if location == "cpu" else storage.to(device=device)
+        # Not `storage.to`, which needs a device context that MPS lacks.
+        return default_restore_location(storage, "cpu" if location == "cpu" else str(device))
 
     rest = torch.load(folder / _STATE, map_location=place, weights_only=True)
     if not (folder / ".metadata").exists():
