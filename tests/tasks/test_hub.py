@@ -27,20 +27,28 @@ FILES = {
         json.dumps({"text": f"row {at}", "label": "a"}) + "\n" for at in range(30)
     ).encode(),
 }
-CLIENT = """
+SET_UP = """
 import json, sys
 import datasets
 from tuneoff.errors import InputError
 from tuneoff.spec import DataSettings
 from tuneoff.tasks import load_task
+from tuneoff.tasks.reading import Request, read_rows
 
 # These two would call services beside the Hub, which the stand-in does not play.
 datasets.config.USE_PARQUET_EXPORT = datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+"""
+PRINT_PROVENANCE = """
 for source in json.loads(sys.argv[1]):
     try:
         print(json.dumps(load_task(DataSettings(train=source)).sources["train"]))
     except InputError as error:
         print(json.dumps(str(error)))
+"""
+PRINT_TEXTS = """
+for source in json.loads(sys.argv[1]):
+    rows = read_rows(Request(DataSettings(train=source).train, "train"))
+    print(json.dumps([row.value("text") for row in rows]))
 """
 
 
@@ -76,7 +84,16 @@ class Hub(BaseHTTPRequestHandler):
         """Keeps requests out of the test's output."""
 
 
-def load(sources, server, home):
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def load(sources, server, home, program=PRINT_PROVENANCE):
     """In a new process, because the clients read their address as they are imported."""
     address = f"http://127.0.0.1:{server.server_port}"
     kept = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
@@ -86,7 +103,7 @@ def load(sources, server, home):
         "NO_PROXY": "127.0.0.1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
-    command = [sys.executable, "-c", CLIENT, json.dumps(sources)]
+    command = [sys.executable, "-c", SET_UP + program, json.dumps(sources)]
     return [
         json.loads(line)
         for line in subprocess.check_output(command, env=kept | ours, timeout=120).splitlines()
@@ -94,16 +111,12 @@ def load(sources, server, home):
 
 
 @pytest.mark.slow
-def test_a_hub_data_set_loads_with_its_provenance_and_then_offline(tmp_path):
+def test_a_hub_data_set_loads_with_its_provenance_and_then_offline(server, tmp_path):
     whole = {"path": "hf:acme/tickets/main:train", "revision": "v1"}
     streamed = {"path": "hf:acme/tickets/main:train", "first": 10}
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.paths = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        online = load(
-            [whole, streamed, "hf:acme/tickets/main:tset", "hf:acme/absent:train"], server, tmp_path
-        )
-        server.shutdown()
+    online = load([whole, streamed, "hf:acme/tickets/main:tset", "hf:acme/absent:train"], server, tmp_path)
+    server.shutdown()
+    server.server_close()
     assert "/api/datasets/acme/tickets/revision/v1" in server.paths
     assert (online[0]["commit"], online[0]["created_at"]) == (COMMIT, "2024-05-06T07:08:09+00:00")
     assert [each["rows_read"] for each in online[:2]] == [30, 10]
@@ -115,6 +128,21 @@ def test_a_hub_data_set_loads_with_its_provenance_and_then_offline(tmp_path):
     assert cached == online[0] | {"commit": None, "created_at": None}
     assert first_rows["rows_read"] == 10
     assert "the cache has no copy" in absent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("streamed", "rows_by_split"),
+    [
+        (True, {"train[:5]": [0, 1, 2], "train[7:9]": [7, 8], "train[29:]": [29], "train+train": [0, 1, 2]}),
+        (False, {"train[50%:]": [15, 16, 17], "train[-2:]": [28, 29], "train[:1]+train[9:]": [0, 9, 10]}),
+    ],
+)
+def test_first_counts_from_the_start_of_a_slice(server, tmp_path, streamed, rows_by_split):
+    sources = [{"path": f"hf:acme/tickets/main:{split}", "first": 3} for split in rows_by_split]
+    expected = [[f"row {at}" for at in rows] for rows in rows_by_split.values()]
+    assert load(sources, server, tmp_path, PRINT_TEXTS) == expected
+    assert any(tmp_path.rglob("*.arrow")) != streamed
 
 
 def test_a_hub_address_needs_its_split(load_whole):

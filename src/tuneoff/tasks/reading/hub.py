@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from tuneoff.errors import InputError
@@ -13,6 +14,8 @@ from tuneoff.tasks.reading.row import Request, Row
 
 _TIMEOUT_SECONDS = 10
 _ADDRESS = re.compile(rf"{HUB_PREFIX}(?P<name>\w[\w.-]*/\w[\w.-]*)(?:/(?P<config>[^:]+))?:(?P<split>\S+)")
+# A stream has no known length, so it cannot be sliced by a percentage or from its end.
+_STREAMABLE = re.compile(r"(?P<whole>[^\[(]+)|(?P<split>[\w.]+)\[(?P<start>\d+)?:(?P<stop>\d+)?\]")
 
 
 def read_hub(request: Request) -> Iterator[Row]:
@@ -21,16 +24,18 @@ def read_hub(request: Request) -> Iterator[Row]:
     source = request.source
     address = _parse(source)
     online = _look_up(address["name"], source.revision) is not None
+    stream = _as_stream(address["split"]) if online and source.first is not None else None
+    split, start, stop = stream or (address["split"], 0, None)
     try:
         with nullcontext() if online else _offline():
             dataset = load_dataset(
                 address["name"],
                 address["config"],
-                split=address["split"],
+                split=split,
                 revision=source.revision,
-                streaming=online and source.first is not None,
+                streaming=stream is not None,
             )
-        yield from name_records(source.path, dataset, dataset.features)
+        yield from name_records(source.path, islice(dataset, start, stop), dataset.features)
     except Exception as error:  # `datasets` has no common base for its errors, nor for its transports'.
         cure = (
             "Check its configuration and split."
@@ -55,6 +60,14 @@ def _parse(source: Source) -> re.Match[str]:
     if address := _ADDRESS.fullmatch(source.path):
         return address
     raise InputError(f"{source.path}: write a Hub data set as {HUB_PREFIX}OWNER/NAME[/CONFIG]:SPLIT.")
+
+
+def _as_stream(split: str) -> tuple[str, int, int | None] | None:
+    """The split to stream and the range of its rows, since `datasets` refuses to stream a slice."""
+    if not (parts := _STREAMABLE.fullmatch(split)):
+        return None
+    stop = int(parts["stop"]) if parts["stop"] else None
+    return parts["whole"] or parts["split"], int(parts["start"] or 0), stop
 
 
 @cache
