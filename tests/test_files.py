@@ -1,5 +1,7 @@
+import errno
 import json
 import math
+import os
 
 import pytest
 from hypothesis import given
@@ -45,6 +47,56 @@ def test_a_folder_replaces_a_folder_whole(tmp_path):
         files.write_text(scratch / "inner" / "new", "123")
     assert [path.name for path in (tmp_path / "weights").iterdir()] == ["inner"]
     assert files.size_bytes(tmp_path) == 3
+
+
+def deny(monkeypatch, name, times):
+    """Make a function of `os` fail as it does on Windows while another process has the file open."""
+    function, denials = getattr(os, name), iter(range(times))
+
+    def denying(*arguments, **options):
+        if next(denials, None) is not None:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return function(*arguments, **options)
+
+    monkeypatch.setattr(os, name, denying)
+
+
+def test_a_file_that_a_reader_holds_for_a_moment_is_still_replaced(tmp_path, monkeypatch):
+    files.write_text(tmp_path / "a", "old")
+    deny(monkeypatch, "replace", times=2)
+    files.write_text(tmp_path / "a", "new")
+    assert (tmp_path / "a").read_text() == "new"
+
+
+@pytest.mark.parametrize("name", ["folder/a", "folder"])
+def test_a_file_that_a_reader_holds_for_a_moment_is_still_removed(tmp_path, monkeypatch, name):
+    files.write_text(tmp_path / "folder/a", "old")
+    deny(monkeypatch, "unlink", times=2)
+    files.remove(tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
+def test_a_denial_that_lasts_is_raised(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_RETRY_SECONDS", (0, 0))
+    deny(monkeypatch, "replace", times=100)
+    with pytest.raises(PermissionError):
+        files.write_text(tmp_path / "a", "new")
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (RuntimeError("I/O error: No space left on device (os error 28)"), "No space left on device"),
+        (
+            RuntimeError("I/O error: There is not enough space on the disk. (os error 112)"),
+            "There is not enough space on the disk",
+        ),
+        (OSError(errno.ENOSPC, "Espace insuffisant sur le disque"), "Espace insuffisant sur le disque"),
+        (OSError(errno.ENOENT, "No such file or directory"), None),
+    ],
+)
+def test_a_full_disk_is_recognised_by_its_code_or_in_any_systems_words(error, reason):
+    assert files.why_unwritable(error) == reason
 
 
 def test_reading_lines_stops_at_a_torn_last_one_but_not_at_a_damaged_one(tmp_path):

@@ -6,10 +6,11 @@ import json
 import math
 import os
 import shutil
+import time
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,12 @@ StrPath = str | os.PathLike[str]
 _FLOAT_TAG = "$float"
 _NON_FINITE = ("nan", "inf", "-inf")
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+# Libraries written in Rust or C++ pass on the words alone. Windows has its own, and none for a quota.
+_UNWRITABLE_WORDS = (
+    *(words for words in map(os.strerror, _UNWRITABLE) if words != "Unknown error"),
+    "There is not enough space on the disk",
+)
+_RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 1)
 
 
 def to_json(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> str:
@@ -78,17 +85,32 @@ def replacing(path: StrPath) -> Iterator[Path]:
         yield scratch
         if scratch.is_dir():
             remove(path)
-        scratch.replace(path)
+        rename(scratch, path)
     finally:
         remove(scratch)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Rename a file or a folder atomically. It replaces a file of that name."""
+    _retrying(lambda: source.replace(target))
 
 
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        _retrying(lambda: shutil.rmtree(path))
     else:
-        path.unlink(missing_ok=True)
+        _retrying(lambda: path.unlink(missing_ok=True))
+
+
+def _retrying(change: Callable[[], object]) -> None:
+    """Retry a rename or a deletion, which Windows denies while a reader or a virus scan has a file open."""
+    for seconds in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(seconds)
+    change()
 
 
 def remove_unfinished(folder: Path) -> None:
@@ -100,10 +122,11 @@ def remove_unfinished(folder: Path) -> None:
 def why_unwritable(error: BaseException | None) -> str | None:
     """The system's words, if a full or read-only disk lies behind this error."""
     while error is not None:
-        for code in _UNWRITABLE:
-            # Libraries written in Rust or C++ pass on the words alone.
-            if os.strerror(code) in str(error):
-                return os.strerror(code)
+        if isinstance(error, OSError) and error.errno in _UNWRITABLE:
+            return error.strerror
+        for words in _UNWRITABLE_WORDS:
+            if words in str(error):
+                return words
         error = error.__cause__ or error.__context__
     return None
 
