@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from tuneoff.files import file_digest, remove
+from tuneoff.files import file_digest, remove, rename
 from tuneoff.store.records import Phase, Record
 from tuneoff.store.versioned import DamagedError, read_record, write_record
 
@@ -51,7 +51,7 @@ class Checkpoints:
                 os.fsync(opened.fileno())
         write_record(self.scratch / "digests.json", _digests(self.scratch))
         remove(self.at(checkpoint.step))
-        self.scratch.rename(self.at(checkpoint.step))
+        rename(self.scratch, self.at(checkpoint.step))
         for old in self._newest_first()[_KEPT:]:
             remove(old)
 
