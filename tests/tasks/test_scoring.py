@@ -1,4 +1,7 @@
+import multiprocessing
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -143,6 +146,13 @@ def test_number_accepts_every_gsm8k_reference(real_data):
 def test_math_says_that_it_needs_the_main_thread():
     with ThreadPoolExecutor(1) as pool, pytest.raises(TuneoffError, match="main thread"):
         pool.submit(get_scorer("math"), "1", "1").result()
+
+
+def test_math_scores_on_windows_which_has_neither_alarms_nor_fork(monkeypatch):
+    monkeypatch.setattr("math_verify.utils.os", SimpleNamespace(name="nt"))
+    monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("spawn").Process)
+    monkeypatch.delattr(signal, "SIGALRM")
+    assert get_scorer("math")("(x+1)^2", "$x^2+2x+1$") == 1
 
 
 def test_only_loss_is_better_when_lower_and_has_no_scorer():

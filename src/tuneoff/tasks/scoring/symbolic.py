@@ -1,6 +1,7 @@
 """The `math` scorer: symbolic equality, by math-verify."""
 
 import re
+import signal
 import threading
 from typing import Any
 
@@ -18,7 +19,8 @@ def judge_math(output: str, reference: str) -> Judgement:
     given = _parse(math_verify, output)
     if not given:
         return UNPARSED
-    return Judgement(float(math_verify.verify(_parse(math_verify, reference), given)))
+    expected = _parse(math_verify, reference)
+    return Judgement(float(math_verify.verify(expected, given, timeout_seconds=_timeout_seconds())))
 
 
 def _parse(math_verify: Any, text: str) -> Any:
@@ -28,4 +30,9 @@ def _parse(math_verify: Any, text: str) -> Any:
     delimited = any(mark in statement.replace("\\$", "") for mark in ("$", "\\(", "\\["))
     if not delimited and statement and not _PROSE.search(statement):
         statement = f"${statement}$"
-    return math_verify.parse(statement)
+    return math_verify.parse(statement, parsing_timeout=_timeout_seconds())
+
+
+def _timeout_seconds() -> int | None:
+    """The limit for one step. On Windows math-verify fails to set one, and takes that for a wrong answer."""
+    return 5 if hasattr(signal, "SIGALRM") else None
