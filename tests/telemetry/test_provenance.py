@@ -47,6 +47,13 @@ def test_a_checkout_has_its_commit_and_branch(install, where):
     assert describe_package("probe") == {"version": "1.2", "commit": commit, "branch": "work"}
 
 
+def test_a_branchs_name_is_read_whatever_the_code_page(install, tmp_path, monkeypatch):
+    install("src")
+    git(tmp_path, "branch", "-m", "ブランチ")
+    monkeypatch.setattr(subprocess, "_text_encoding", lambda: "cp1252")
+    assert describe_package("probe")["branch"] == "ブランチ"
+
+
 def test_an_install_from_a_git_url_has_the_commit_that_pip_noted(install):
     install("site-packages", {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "dev"}})
     assert describe_package("probe") == {"version": "1.2", "commit": "abc123", "branch": "dev"}

@@ -75,12 +75,10 @@ def _output(*command: str) -> str:
     # Inside a git hook these variables point at the repository that called it.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}
     try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=10, check=True, env=environment
-        )
+        done = subprocess.run(command, capture_output=True, timeout=10, check=True, env=environment)
     except (OSError, subprocess.SubprocessError):
         return ""
-    return done.stdout.strip()
+    return done.stdout.decode(errors="replace").strip()  # Git writes UTF-8, whatever the code page.
 
 
 def _cpu_model() -> str:
