@@ -5,21 +5,41 @@ import os
 import signal
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tuneoff.errors import InputError
 from tuneoff.store import RunFolder
 
-_WITH_PARENT = "--end-with-stdin"
+_POLL_SECONDS = 0.1
+_EXIT_SECONDS = 10
 
 
 def main(arguments: list[str]) -> int:
-    paths = [argument for argument in arguments if argument != _WITH_PARENT]
-    if len(paths) != 1 or not (folder := RunFolder(Path(paths[0]))).exists():
-        print("Usage: python -m tuneoff.worker RUN_DIR, where RUN_DIR holds a spec.json.", file=sys.stderr)
-        return 2
-    if _WITH_PARENT in arguments:
-        threading.Thread(target=_end_with_stdin, daemon=True).start()
+    """Carry out the run in a folder, and return the exit status.
+
+    A study adds `--study PID`, and the worker then stops when that process asks it to, or dies.
+    """
+    match arguments:
+        case [path] if (folder := RunFolder(Path(path))).exists():
+            return _work(folder)
+        case [path, "--study", pid] if (folder := RunFolder(Path(path))).exists() and pid.isdecimal():
+            threading.Thread(target=_follow_study, args=(int(pid), folder), daemon=True).start()
+            with suppress(KeyboardInterrupt):
+                status = _work(folder)
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Another rank may have seen the request first.
+                if not folder.stop_request.exists():
+                    return status
+            # torchrun answers any other status by killing the other ranks, which may still be saving.
+            return 0 if folder.stop_request.exists() else 130
+    print("Usage: python -m tuneoff.worker RUN_DIR, where RUN_DIR holds a spec.json.", file=sys.stderr)
+    return 2
+
+
+def _work(folder: RunFolder) -> int:
     try:
         gc.disable()  # Imports make millions of objects and no garbage.
         from tuneoff.engine import execute
@@ -34,14 +54,36 @@ def main(arguments: list[str]) -> int:
     return {"done": 0, "canceled": 130}.get(status, 1)
 
 
-def _end_with_stdin() -> None:
-    """The study holds the other end of the pipe, which closes however the study dies."""
-    while os.read(sys.stdin.fileno(), 1):
-        pass
+def _follow_study(pid: int, folder: RunFolder) -> None:
+    """Turn the study's request to stop into a SIGTERM, and end this process when the study is gone.
+
+    It polls, because on Windows no other process can send a signal that lets a handler run, and a thread
+    that waits on a pipe at stdin blocks the import of numpy.
+    """
+    with suppress(psutil.NoSuchProcess):
+        study, stopping = psutil.Process(pid), False
+        while study.is_running() and not (psutil.POSIX and study.status() == psutil.STATUS_ZOMBIE):
+            if not stopping and (stopping := folder.stop_request.exists()):
+                _signal_main_thread()
+            time.sleep(_POLL_SECONDS)
     os._exit(130)
 
 
-if __name__ == "__main__":
-    status = main(sys.argv[1:])
+def _signal_main_thread() -> None:
+    if hasattr(signal, "pthread_kill") and (thread := threading.main_thread().ident):
+        signal.pthread_kill(thread, signal.SIGTERM)  # This also ends a wait, such as for a download.
+    else:
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _exit(status: int) -> None:
+    """Exit without waiting long for the exit hooks, in which a tracker may wait for its server."""
+    timer = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+    timer.daemon = True
+    timer.start()
     gc.freeze()  # The last collection would walk through every module and tensor, only to exit.
     sys.exit(status)
+
+
+if __name__ == "__main__":
+    _exit(main(sys.argv[1:]))

@@ -13,7 +13,7 @@ from tuneoff.store.checkpoints import Checkpoints
 from tuneoff.store.records import Prediction, Progress, Rescored, Result, Search
 from tuneoff.store.versioned import DamagedError, read_record, write_record
 
-_CARRIED_OVER = {"spec.json", "worker.log", "metrics.jsonl", "checkpoints", "search.json", ".lock"}
+_CARRIED_OVER = {"spec.json", "worker.log", "metrics.jsonl", "checkpoints", "search.json", ".lock", ".stop"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class RunFolder:
     def log(self) -> Path:
         return self.path / "worker.log"
 
+    @property
+    def stop_request(self) -> Path:
+        """An empty file by which a study asks its worker to save and stop."""
+        return self.path / ".stop"
+
     def exists(self) -> bool:
         return (self.path / "spec.json").is_file()
 
@@ -43,6 +48,7 @@ class RunFolder:
         write_record(self.path / "spec.json", spec)
         remove(self.path / "result.json")
         remove(self.path / "progress.json")
+        remove(self.stop_request)
 
     def claimed(self) -> AbstractContextManager[object]:
         """Wait until no other worker is in this folder, and keep them out."""

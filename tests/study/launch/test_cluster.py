@@ -2,14 +2,14 @@
 
 import os
 
-import psutil
 import pytest
 
-from tuneoff import TuneoffError, run_study
+from tuneoff import TuneoffError, engine, prepare_study, run_study
 from tuneoff.files import read_jsonl
+from tuneoff.store import RunFolder
 from tuneoff.study.launch.parcels import pack, unpack
 
-from processes import finish, start, study_file, wait_for
+from processes import finish, is_gone, start, study_file, wait_for, workers_of
 from studies import final_runs, same_weights
 
 QUIET_AND_LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -37,12 +37,8 @@ def cluster(monkeypatch):
         cluster.shutdown()
 
 
-def is_training_on(node):
-    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-    try:
-        return any("tuneoff.worker" in child.cmdline() for child in raylet.children(recursive=True))
-    except psutil.Error:
-        return False
+def workers_on(node):
+    return workers_of(node.all_processes["raylet"][0].process)
 
 
 @pytest.mark.slow
@@ -57,7 +53,7 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
     arguments = ["run", study_file(settings, tmp_path), "--out", tmp_path / "out", "--json"]
     process = start(*arguments, "--ray", cluster.address, env=os.environ)
     lost = next(iter(cluster.worker_nodes))
-    wait_for(lambda: process.poll() is not None or is_training_on(lost), 0.1)
+    wait_for(lambda: process.poll() is not None or workers_on(lost), 0.1)
     cluster.remove_node(lost, allow_graceful=False)
     status, printed, said = finish(process)
     assert status == 0, said
@@ -70,11 +66,27 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
     assert on_the_node["metric"]["name"] != settings["metric"]
 
 
+@pytest.mark.slow
+def test_a_worker_on_a_node_ends_when_its_study_is_killed(study, cluster, tmp_path):
+    settings = study(train={"steps": 10**6, "eval_every": 10**6})
+    engine.execute(RunFolder(prepare_study(settings, tmp_path / "out")[0]))  # Only the endless run is left.
+    arguments = ["run", study_file(settings, tmp_path), "--out", tmp_path / "out"]
+    process = start(*arguments, "--ray", cluster.address, env=os.environ)
+    try:
+        (worker,) = wait_for(
+            lambda: [each for node in cluster.worker_nodes for each in workers_on(node)], 0.1
+        )
+    finally:
+        process.kill()
+    wait_for(lambda: is_gone(worker), 0.1)
+
+
 def test_a_parcel_is_unpacked_whole_and_only_inside_its_folder(tmp_path):
     (tmp_path / "from/inner").mkdir(parents=True)
     (tmp_path / "from/inner/file").write_bytes(b"\0\1")
     parcel = pack(tmp_path / "from")
     unpack(parcel, tmp_path / "to")
     assert (tmp_path / "to/inner/file").read_bytes() == b"\0\1"
-    with pytest.raises(TuneoffError, match="outside"):
-        unpack({"../file": parcel["inner/file"]}, tmp_path / "to")
+    for name in ("../file", str(tmp_path / "file"), "..\\file", "C:/file"):
+        with pytest.raises(TuneoffError, match="outside"):
+            unpack({name: parcel["inner/file"]}, tmp_path / "to")

@@ -21,6 +21,7 @@ from studies import final_runs, prepared_run, run_here, same_weights, saved_weig
 
 pytestmark = pytest.mark.slow
 ENDLESS = {"steps": 1_000_000, "eval_every": 1_000_000}
+two_devices = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
 
 
 def with_baseline_done(settings, tmp_path):
@@ -45,6 +46,19 @@ def test_an_interrupted_study_saves_stops_its_worker_and_exits(study, tmp_path, 
     assert (status, is_gone(worker), run.read_result().status) == (130, True, "canceled")
     assert run.checkpoints().latest().step >= 2
     assert "Traceback" not in (said or "")
+
+
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=two_devices)])
+def test_workers_end_when_their_study_is_killed(study, tmp_path, processes):
+    process = start(*with_baseline_done(study(train=ENDLESS | {"processes": processes}), tmp_path))
+    try:
+        wait_for(lambda: run_in_phase(tmp_path / "out", "train"), 0.1)
+        workers = workers_of(process)
+    finally:
+        process.kill()  # And not waited for, so that it stays in the table of processes.
+    assert len(workers) >= processes
+    wait_for(lambda: all(map(is_gone, workers)), 0.1)
+    process.communicate()
 
 
 def test_a_worker_that_is_killed_or_hangs_is_marked_and_the_study_goes_on(study, tmp_path):

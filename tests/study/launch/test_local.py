@@ -12,9 +12,11 @@ from processes import wait_for
 from studies import plan
 
 THREE_GPUS = Machine(threads=6, gpus=("4", "5", "7"), mask="CUDA_VISIBLE_DEVICES")
-SAY_AND_WAIT = (
-    "import os; print(os.getenv('CUDA_VISIBLE_DEVICES'), os.getenv('OMP_NUM_THREADS'), flush=True); input()"
-)
+SAY_AND_WAIT = """
+import os, time
+print(os.getenv('CUDA_VISIBLE_DEVICES'), os.getenv('OMP_NUM_THREADS'), flush=True)
+time.sleep(600)
+"""
 
 
 @pytest.fixture

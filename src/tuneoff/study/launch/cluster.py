@@ -6,7 +6,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
 from tuneoff import __version__
@@ -174,5 +174,6 @@ def _relocated(spec: RunSpec, folder: Path) -> RunSpec:
     if (folder / "model").is_dir():
         model = model.model_copy(update={"name": str(folder / "model")})
     if (folder / "scorer").is_dir():
-        metric = metric.model_copy(update={"name": str(folder / "scorer" / Path(metric.name).name)})
+        name = PureWindowsPath(metric.name).name  # The study's machine may write either kind of slash.
+        metric = metric.model_copy(update={"name": str(folder / "scorer" / name)})
     return spec.model_copy(update={"model": model, "metric": metric})

@@ -1,7 +1,7 @@
 """Files on their way between machines that share no file system."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,8 @@ def pack(folder: Path, files: Iterable[Path] | None = None) -> Parcel:
 
 def unpack(parcel: Parcel, folder: Path) -> None:
     for name, content in parcel.items():
-        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+        # Windows's rules are the wider ones: they know drives, and both kinds of slash.
+        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise TuneoffError(f"A file from the cluster, {name!r}, would lie outside its run's folder.")
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.data)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tuneoff.files import why_unwritable
+from tuneoff.files import remove, why_unwritable
 from tuneoff.spec import RunSpec
 from tuneoff.store import Progress, Result, RunFolder
 from tuneoff.study.launch.interface import INTERRUPTED
@@ -20,6 +20,8 @@ from tuneoff.study.launch.watchdog import Watchdog, family, processor_seconds
 
 _WATCH_SECONDS = 1
 _LOG_TAIL_BYTES = 4096
+_SIGKILL = 9  # `signal` has no such name on Windows.
+_LOOPBACK_INTERFACES = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}
 
 
 class WorkerProcess:
@@ -28,17 +30,25 @@ class WorkerProcess:
     ) -> None:
         self._folder = folder
         self._verdict: Result | None = None
+        self._ended = False
         self._kills_before = _kernel_kills()
-        # The worker finds modules where we do, such as a scorer's beside a script.
-        paths = {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path), "PYTHONSAFEPATH": "1"}
+        python = {
+            # The worker finds modules where we do, such as a scorer's beside a script.
+            "PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path),
+            "PYTHONSAFEPATH": "1",
+            # Windows would write the log in a legacy code page, and raise at any other character.
+            "PYTHONIOENCODING": "utf-8:backslashreplace",
+        }
         with folder.log.open("ab") as log:
             self._process = subprocess.Popen(
                 _command(spec.train.processes, folder),
-                stdin=subprocess.PIPE,  # It ends when this closes, so it cannot outlive us.
+                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=_team_defaults(spec.train.processes) | os.environ | paths | dict(environment),
-                start_new_session=True,  # Ctrl-C reaches it once, from us.
+                env=_team_defaults(spec.train.processes) | os.environ | python | dict(environment),
+                # Ctrl-C reaches it once, from us. The first is for POSIX, and the second for Windows.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         self._watchdog = Watchdog(hang_seconds, partial(processor_seconds, self._process.pid))
         self._watched_at = time.monotonic()
@@ -47,8 +57,9 @@ class WorkerProcess:
         if self._process.poll() is None:
             self._watch()
             return False
-        if self._process.stdin and not self._process.stdin.closed:
-            self._process.stdin.close()
+        if not self._ended:
+            self._ended = True
+            remove(self._folder.stop_request)
             if self._folder.read_result().status == "pending":
                 self._folder.write_result(self._verdict or self._post_mortem())
         return True
@@ -58,7 +69,8 @@ class WorkerProcess:
 
     def interrupt(self) -> None:
         self._verdict = self._verdict or INTERRUPTED
-        self._process.terminate()
+        if not self._ended:
+            self._folder.stop_request.touch()
 
     def kill(self) -> None:
         self._verdict = self._verdict or INTERRUPTED
@@ -84,7 +96,7 @@ class WorkerProcess:
         if reason := why_unwritable(OSError(last_words)):
             return Result(status="canceled", cause=reason, bad_input=True)
         # torchrun turns its workers' signals into an exit status of its own.
-        if status in (-signal.SIGKILL, 1) and _kernel_kills() > self._kills_before:
+        if status in (-_SIGKILL, 1) and _kernel_kills() > self._kills_before:
             return Result(
                 status="out_of_memory", cause=f"The kernel killed the worker {where}: no memory left."
             )
@@ -93,13 +105,13 @@ class WorkerProcess:
                 f"The worker exited with status {status} {where}. See {self._folder.log.name} in its folder."
             )
         else:
-            hint = " The kernel sends that when memory runs out." if -status == signal.SIGKILL else ""
+            hint = " The kernel sends that when memory runs out." if -status == _SIGKILL else ""
             cause = f"The worker was ended {where} by signal {-status} ({signal.strsignal(-status)}).{hint}"
         return Result(status="failed", cause=cause)
 
 
 def _command(processes: int, folder: RunFolder) -> list[str]:
-    worker = ["-m", "tuneoff.worker", str(folder.path.absolute()), "--end-with-stdin"]
+    worker = ["-m", "tuneoff.worker", str(folder.path.absolute()), "--study", str(os.getpid())]
     if processes == 1:
         return [sys.executable, "-u", *worker]
     on_loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -116,12 +128,8 @@ def _command(processes: int, folder: RunFolder) -> list[str]:
 def _team_defaults(processes: int) -> dict[str, str]:
     if processes == 1:
         return {}
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    return {
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "86400",  # The study decides how long saving may take.
-    }
+    loopback = _LOOPBACK_INTERFACES.get(sys.platform, "lo")
+    return {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
 
 
 def _kernel_kills() -> int:
