@@ -98,3 +98,19 @@ def test_mlflow_gets_one_run_with_its_settings_and_every_step(path, monkeypatch)
     assert latest == dict(OLD + NEW)
     assert (run.info.run_name, run.info.status, run.data.params) == ("trial", "FINISHED", {"a.b": "1"})
     assert (run.data.metrics["pass_1"], run.data.metrics["validation_loss"]) == (0.5, 3)
+
+
+@pytest.mark.slow
+def test_the_callers_mlflow_run_gets_the_rows_and_stays_open(path, monkeypatch):
+    import mlflow
+
+    monkeypatch.chdir(path.parent)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{path.parent}/mlflow.db")
+    with mlflow.start_run() as run:
+        train_and_resume(path, "mlflow")
+        (found,) = mlflow.search_runs(output_format="list")
+    assert (found.info.run_id, found.info.status, found.data.metrics["loss"]) == (
+        run.info.run_id,
+        "RUNNING",
+        2,
+    )

@@ -11,6 +11,7 @@ from tuneoff.store import AWAITED, DamagedError, Result, RunFolder, StudyFolder
 from tuneoff.store.scores import read_test_scores
 from tuneoff.study.launch import Job, Launcher
 from tuneoff.study.progress import Display
+from tuneoff.study.sink_warnings import SinkWarnings
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 30
@@ -71,6 +72,7 @@ class Dispatcher:
         self.display = display
         self._jobs: dict[Job, RunSpec] = {}
         self._ended: list[RunSpec] = []
+        self._sink_warnings: dict[Job, SinkWarnings] = {}
 
     def work_off(self, agenda: Callable[[], Agenda]) -> None:
         """The agenda is asked again whenever a run has ended, since its result may decide what follows."""
@@ -88,10 +90,12 @@ class Dispatcher:
         for spec in waiting:
             folder = self.ledger.run_for(spec)
             folder.reset(spec)
+            sink_warnings = SinkWarnings(folder.log)
             job = self.launcher.start(spec, folder)
             if job is None:
                 break
             self._jobs[job] = spec
+            self._sink_warnings[job] = sink_warnings
             self.ledger.attempted.add(spec.id)
             self.display.start(spec)
         return bool(self._jobs)
@@ -99,7 +103,9 @@ class Dispatcher:
     def _wait_for_one(self) -> None:
         while not (ended := [job for job in self._jobs if job.has_ended()]):
             self.display.update({spec.id: job.progress() for job, spec in self._jobs.items()})
+            self._show_sink_warnings()
             time.sleep(_POLL_SECONDS)
+        self._show_sink_warnings()
         for job in ended:
             self._ended.append(spec := self._jobs.pop(job))
             result = self.ledger.result(spec)
@@ -109,6 +115,11 @@ class Dispatcher:
                 self._forget(result.cause)
                 raise InputError(str(result.cause))
             self.display.finish(spec, result)
+
+    def _show_sink_warnings(self) -> None:
+        for job, spec in self._jobs.items():
+            for warning in self._sink_warnings[job].read_new() if spec.sinks else ():
+                self.display.warn(f"{spec.label}: {warning}")
 
     def _forget(self, cause: str | None) -> None:
         """Every run would meet this fault, and none should be remembered as failed once it is mended."""
@@ -124,6 +135,7 @@ class Dispatcher:
                 if self._jobs:
                     self.display.say("Saving and stopping. Press Ctrl-C again to stop without saving.")
                 self._let_them_save()
+                self._show_sink_warnings()
         finally:
             for job in self._jobs:
                 with suppress(OSError):

@@ -1,5 +1,7 @@
 """Passing rows on to observers, none of which can stop training."""
 
+import re
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,14 +10,20 @@ from typing import Any, Protocol
 
 from tuneoff.errors import InputError, import_extra, suggest
 from tuneoff.telemetry.console import Console
-from tuneoff.telemetry.trackers import Mlflow, TensorBoard, Wandb, WandbRun, is_wandb
+from tuneoff.telemetry.delivery import BackgroundTracker, describe_failure
+from tuneoff.telemetry.trackers import Mlflow, TensorBoard, Tracker, Wandb, is_wandb
 
 # Each name is also that of a package, and of the extra that brings it.
-_TRACKERS: dict[str, type[Wandb | TensorBoard | Mlflow]] = {
+_TRACKERS: dict[str, Callable[[Path, Mapping[str, Any]], Tracker]] = {
     "wandb": Wandb,
     "tensorboard": TensorBoard,
     "mlflow": Mlflow,
 }
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+
+
+class SinkWarning(RuntimeWarning):
+    """A sink failed or stalled."""
 
 
 class Sink(Protocol):
@@ -48,38 +56,55 @@ class Observers:
         self, sinks: Sequence[str | Sink], path: Path, header: Mapping[str, Any], console: Console
     ) -> None:
         self._console = console
-        self._sinks: list[tuple[str, Sink]] = []
-        self._started: list[tuple[str, Wandb | TensorBoard | Mlflow]] = []
+        self._sinks: dict[str, Sink] = {}
+        self._trackers: dict[str, BackgroundTracker] = {}
+        self._failures: dict[str, str] = {}
         self._warned: set[str] = set()
         for number, sink in enumerate(sinks, start=1):
             label = f"Sink {number} ({sink if isinstance(sink, str) else type(sink).__name__})"
-            if not isinstance(sink, str):
-                self._sinks.append((label, WandbRun(sink) if is_wandb(sink) else sink))
-            elif sink == "console":
-                self._sinks.append((label, console))
-            else:
+            if isinstance(sink, str) and sink in _TRACKERS:
                 with self._guarding(label):
-                    tracker = _TRACKERS[sink](path, header)
-                    self._sinks.append((label, tracker))
-                    self._started.append((label, tracker))
+                    self._trackers[label] = BackgroundTracker(_TRACKERS[sink](path, header))
+            elif is_wandb(sink):
+                self._trackers[label] = BackgroundTracker(Wandb(path, header, run=sink))
+            else:
+                self._sinks[label] = console if isinstance(sink, str) else sink
+        self._warn()
 
     def log(self, values: Mapping[str, Any], step: int, displayed: Callable[[], Mapping[str, Any]]) -> None:
-        """The console shows `displayed()`. The others get a copy each of the true values."""
-        for label, sink in self._sinks:
+        """Pass a row on. The console shows `displayed()`, and the others get a copy each of the values."""
+        for tracker in self._trackers.values():
+            tracker.log(dict(values), step)
+        for label, sink in self._sinks.items():
             with self._guarding(label):
                 sink.log(dict(displayed() if sink is self._console else values), step=step)
+        self._warn()
 
     def close(self, failed: bool) -> None:
-        for label, tracker in self._started:
-            with self._guarding(label):
-                tracker.close(failed)
+        """Close the trackers side by side, so that they share one timeout."""
+        began = time.monotonic()
+        for tracker in self._trackers.values():
+            tracker.close(failed)
+        for tracker in self._trackers.values():
+            tracker.wait(since=began)
+        self._warn()
 
     @contextmanager
     def _guarding(self, label: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if label not in self._warned:
-                self._warned.add(label)
-                message = f"{label} failed with {type(error).__name__}: {error}. Training goes on."
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
+            self._failures.setdefault(label, describe_failure(error))
+
+    def _warn(self) -> None:
+        """Give a warning for each new problem, in one line and without the password of any address."""
+        problems = list(self._failures.items())
+        problems += [
+            (label, each) for label, tracker in self._trackers.items() for each in tracker.problems()
+        ]
+        for label, problem in problems:
+            if (message := f"{label} {problem}") not in self._warned:
+                self._warned.add(message)
+                warning = SinkWarning(_CREDENTIALS.sub("", " ".join(message.split())))
+                # Not `warn`, whose filters could hide it, or raise it and so stop the training.
+                warnings.showwarning(warning, SinkWarning, __name__, 0)

@@ -17,6 +17,7 @@ from tuneoff.spec import RunSpec
 from tuneoff.store import Progress, Result, RunFolder
 from tuneoff.study.launch.interface import INTERRUPTED
 from tuneoff.study.launch.watchdog import Watchdog, family, processor_seconds
+from tuneoff.telemetry.delivery import TRACKER_TIMEOUT_SECONDS
 
 _WATCH_SECONDS = 1
 _LOG_TAIL_BYTES = 4096
@@ -50,6 +51,8 @@ class WorkerProcess:
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
+        if spec.sinks:  # A worker that waits for a tracker's last rows is idle, and has not hung.
+            hang_seconds = max(hang_seconds, 2 * TRACKER_TIMEOUT_SECONDS)
         self._watchdog = Watchdog(hang_seconds, partial(processor_seconds, self._process.pid))
         self._watched_at = time.monotonic()
 
