@@ -83,6 +83,13 @@ def test_a_denial_that_lasts_is_raised(tmp_path, monkeypatch):
         files.write_text(tmp_path / "a", "new")
 
 
+def test_a_scratch_file_that_cannot_be_deleted_does_not_hide_the_blocks_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_RETRY_SECONDS", ())
+    deny(monkeypatch, "unlink", times=1)
+    with pytest.raises(KeyError), files.replacing(tmp_path / "a"):
+        raise KeyError
+
+
 @pytest.mark.parametrize(
     ("error", "reason"),
     [

@@ -87,7 +87,9 @@ def replacing(path: StrPath) -> Iterator[Path]:
             remove(path)
         rename(scratch, path)
     finally:
-        remove(scratch)
+        # Windows cannot delete a file that the failed block still has mapped. The first error says more.
+        with suppress(PermissionError):
+            remove(scratch)
 
 
 def rename(source: Path, target: Path) -> None:
