@@ -66,7 +66,7 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
     assert on_the_node["metric"]["name"] != settings["metric"]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_worker_on_a_node_ends_when_its_study_is_killed(study, cluster, tmp_path):
     settings = study(train={"steps": 10**6, "eval_every": 10**6})
     engine.execute(RunFolder(prepare_study(settings, tmp_path / "out")[0]))  # Only the endless run is left.

@@ -48,15 +48,16 @@ def test_an_interrupted_study_saves_stops_its_worker_and_exits(study, tmp_path, 
     assert "Traceback" not in (said or "")
 
 
-@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=two_devices)])
-def test_workers_end_when_their_study_is_killed(study, tmp_path, processes):
-    process = start(*with_baseline_done(study(train=ENDLESS | {"processes": processes}), tmp_path))
+@two_devices
+@pytest.mark.full
+def test_torchrun_and_its_ranks_end_when_their_study_is_killed(study, tmp_path):
+    process = start(*with_baseline_done(study(train=ENDLESS | {"processes": 2}), tmp_path))
     try:
         wait_for(lambda: run_in_phase(tmp_path / "out", "train"), 0.1)
         workers = workers_of(process)
     finally:
         process.kill()  # And not waited for, so that it stays in the table of processes.
-    assert len(workers) >= processes
+    assert len(workers) == 3
     wait_for(lambda: all(map(is_gone, workers)), 0.1)
     process.communicate()
 

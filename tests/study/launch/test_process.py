@@ -53,7 +53,8 @@ def folder(spec, tmp_path):
 def start(spec, folder, monkeypatch):
     jobs, command = [], process._command(1, folder)
 
-    def start(body):
+    def start(body, study_pid=None):
+        command[-1] = str(study_pid or command[-1])
         program = ["-c", ENGINE.format(indent(body, "    "))]
         module = command.index("-m")
         monkeypatch.setattr(
@@ -94,6 +95,15 @@ def test_a_request_to_stop_outlasts_the_workers_start_but_not_the_attempt(spec, 
     assert folder.stop_request.exists()
     folder.reset(spec)
     assert not folder.stop_request.exists()
+
+
+def test_a_worker_ends_with_its_study_even_before_anyone_has_waited_for_that(start, folder):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as study:
+        job = start("print('training'); time.sleep(10**6)", study_pid=study.pid)
+        wait_for(folder.log.read_text)
+        study.kill()
+        wait_for(job.has_ended)
+    assert "status 130" in folder.read_result().cause
 
 
 def test_a_worker_whose_study_died_before_it_started_ends(folder):
