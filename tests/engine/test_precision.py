@@ -1,5 +1,7 @@
 """Whole runs in 16 bits, in mixed precision and compiled, against the same run in float32."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -35,6 +37,8 @@ def types(weights):
         ("lora", {"dtype": "float16"}, False, "float32"),
         ("lora", {"dtype": "bfloat16", "adapter_dtype": "base"}, False, "bfloat16"),
         ("lora", {"dtype": "float16", "adapter_dtype": "base"}, False, "float16"),
+        ("lora", {"dtype": "bfloat16"}, "auto", "float32"),
+        ("lora", {"dtype": "int4", "compute_dtype": "float16"}, "auto", "float32"),
         ("lora", {}, "bfloat16", "float32"),
         ("lora", {}, "float16", "float32"),
         ("full", {}, "bfloat16", "float32"),
@@ -45,6 +49,14 @@ def test_a_coarser_type_learns_about_what_float32_does(run, method, model, amp, 
     (loss, weights), (exact, _), (untrained, _) = run(method, model, amp=amp), run(method), run(lr=1e-12)
     assert types(weights) == {saved}
     assert 0 < abs(loss - exact) < 0.15 * (untrained - exact)
+
+
+def test_a_step_that_overflows_at_the_loss_scale_is_taken_again_and_not_skipped(run, monkeypatch):
+    train = {"optimizer": "SGD", "lr": 0.1, "steps": 3, "warmup": 0}
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=2.0**24))
+    (_, weights), (_, exact) = run(amp="float16", **train), run(**train)
+    for name, weight in exact.items():
+        assert (weights[name] - weight).norm() < 0.01 * weight.norm(), name
 
 
 SAVED_NORM = {"method": "lora", "options": {"modules_to_save": ["norm"]}}
@@ -82,7 +94,12 @@ def test_compiling_changes_neither_the_weights_nor_their_names(run, method):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("model", "amp"),
-    [({"dtype": "bfloat16", "adapter_dtype": "base"}, False), ({"dtype": "float16"}, False), ({}, "float16")],
+    [
+        ({"dtype": "bfloat16"}, "auto"),
+        ({"dtype": "bfloat16", "adapter_dtype": "base"}, False),
+        ({"dtype": "float16"}, False),
+        ({}, "float16"),
+    ],
 )
 @pytest.mark.parametrize("method", sorted(PRESETS.keys() - {"qlora", "trainable-tokens"}))
 def test_every_preset_runs_in_16_bits(study, tmp_path, method, model, amp):

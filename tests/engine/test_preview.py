@@ -1,41 +1,12 @@
-"""What is settled or refused before any weights load."""
+"""What is refused before any weights load."""
 
 import pytest
 import torch
 from engine.paths.trainees import spec_for, untrained
 
-from tuneoff.engine import load_skeleton, precision, settle_precision, vet_generation, vet_method
+from tuneoff.engine import load_skeleton, vet_generation, vet_method
 from tuneoff.errors import InputError
-from tuneoff.spec import GenerateSettings, MetricRef, ModelSettings, TrainSettings
-
-
-def settled(monkeypatch, fast, trains_all=False, amp="auto", **model):
-    monkeypatch.setattr(precision, "fast_dtype", lambda _: fast)
-    return settle_precision(ModelSettings(name="m", **model), TrainSettings(amp=amp), trains_all=trains_all)
-
-
-@pytest.mark.parametrize(
-    ("fast", "trains_all", "dtype", "expected"),
-    [
-        (torch.float32, False, "auto", ("float32", False)),
-        (torch.float32, True, "auto", ("float32", False)),
-        (torch.bfloat16, False, "auto", ("bfloat16", False)),
-        (torch.bfloat16, True, "auto", ("float32", "bfloat16")),
-        (torch.bfloat16, True, "float32", ("float32", False)),
-        (torch.float32, True, "bf16", ("bfloat16", False)),
-    ],
-)
-def test_auto_takes_the_fast_type_and_keeps_full_fine_tunings_weights_in_float32(
-    monkeypatch, fast, trains_all, dtype, expected
-):
-    model, train = settled(monkeypatch, fast, trains_all, dtype=dtype)
-    assert (model.dtype, train.amp) == expected
-
-
-def test_int4_computes_in_the_fast_type_and_cannot_be_trained_itself(monkeypatch):
-    assert settled(monkeypatch, torch.bfloat16, dtype="int4")[0].compute_dtype == "bfloat16"
-    with pytest.raises(InputError, match="int4 weights cannot train"):
-        settled(monkeypatch, torch.float32, trains_all=True, dtype="int4")
+from tuneoff.spec import GenerateSettings, MetricRef, ModelSettings
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,11 @@ import pytest
 import torch
 from engine.paths.trainees import assert_same_step, examples, moved, step_alone, take_gradients
 
+from tuneoff.engine.faults import is_out_of_memory
 from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.engine.retry import RetryingLoss
+
+import studies
 
 
 def backward_within(size_bytes, trainee, step):
@@ -32,3 +35,33 @@ def test_one_example_that_does_not_fit_is_recomputed_until_nothing_is_left_to_sa
     assert_same_step(found, step_alone(trainee, step))
     with pytest.raises(torch.OutOfMemoryError):
         backward_within(0, trainee, step)
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("cuDNN error: CUDNN_STATUS_ALLOC_FAILED", True),
+        ("Invalid buffer size: 18.00 GB", True),
+        ("MPS backend out of memory (MPS allocated: 9.01 GB)", True),
+        ("DefaultCPUAllocator: not enough memory: you tried to allocate 1024 bytes.", True),
+        ("CUDA error: CUBLAS_STATUS_INVALID_VALUE when calling `cublasGemmEx`", False),
+    ],
+)
+def test_each_allocators_words_for_running_out_are_known(message, expected):
+    assert is_out_of_memory(RuntimeError(message)) == expected
+
+
+def test_the_reported_peak_leaves_out_an_attempt_that_failed(study, tmp_path):
+    wasted_bytes = 1 << 29
+
+    def overfill(module, _, output):
+        if isinstance(module, torch.nn.Embedding) and module.training and output.shape[1] > 40:
+            _held = torch.ones(wasted_bytes, dtype=torch.uint8, device=output.device)
+            raise torch.OutOfMemoryError
+
+    _, roomy = studies.run_here(study(), tmp_path / "roomy")
+    with torch.nn.modules.module.register_module_forward_hook(overfill):
+        _, tight = studies.run_here(study(), tmp_path / "tight")
+    assert tight.retries
+    assert tight.peak_memory_bytes < roomy.peak_memory_bytes + wasted_bytes / 2

@@ -1,6 +1,7 @@
 """The start-up check passes what is right, catches what is wrong, and leaves no trace."""
 
 import dataclasses
+import re
 
 import pytest
 import torch
@@ -8,7 +9,8 @@ from engine.paths import trainees
 from engine.paths.trainees import assert_same_step, choices, examples, step_alone, step_by, untrained
 from peft.tuners import lora
 
-from tuneoff.engine.paths import Request, attention, cache, choose
+from tuneoff.engine.paths import Request, attention, cache, choose, packing, rounding
+from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.errors import TuneoffError
 
 import studies
@@ -75,6 +77,40 @@ def test_a_wrong_gradient_is_caught_where_the_loss_is_right(monkeypatch):
     loss, generation = verdicts(untrained("llama")[0])
     assert "gradients of" in loss
     assert generation == "fast"
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_in_16_bits_a_fault_of_a_few_percent_is_caught(monkeypatch, dtype):
+    trainee, _ = untrained(tiny.model(initializer_range=0.05).to(getattr(torch, dtype)), amp=dtype)
+    assert verdicts(trainee) == ["fast", "fast"]
+    attend = attention.Layer.attend
+    monkeypatch.setattr(attention.Layer, "attend", lambda *given: 1.15 * attend(*given))
+    for verdict in verdicts(trainee):
+        assert float(re.search(r"differ by ([\d.]+)%", verdict)[1]) < 15
+
+
+def test_a_model_that_amplifies_rounding_keeps_the_fast_path_and_still_shows_a_leak(monkeypatch):
+    """As in Pythia, attention scores have a large part in common, which leaves few bits for the rest."""
+    bare = trainees.lively_model("gpt2")
+    with torch.no_grad():
+        for block in bare.transformer.h:
+            block.attn.c_attn.bias[64:128] = 3e4
+    trainee, _ = untrained(bare, "ia3")
+    assert verdicts(trainee) == ["fast", "fast"]
+    with monkeypatch.context() as fixed:
+        fixed.setattr(rounding.Expected, "noise", [5e-4] * 3)
+        assert "differ" in verdicts(trainee)[0]
+    monkeypatch.setattr(packing._Block, "mask", lambda *_: None)
+    assert all("differ" in verdict for verdict in verdicts(trainee))
+
+
+@pytest.mark.parametrize("train", [{"activation_checkpointing": True}, {}], ids=str)
+def test_the_check_holds_less_than_a_step_though_one_probe_outruns_a_long_window(train):
+    bare = trainees.lively_model("mistral", sliding_window=300, num_hidden_layers=8)
+    trainee, _ = untrained(bare, **train)
+    checking = trainees.peak_bytes(lambda: trainees.chooser(trainee, longest=400).for_loss(trainee))
+    trainee.model.train()
+    assert checking < trainees.peak_bytes(lambda: step_by(PackedLoss(trainee, 768), examples([400, 360])))
 
 
 def test_a_fault_in_reusing_a_slot_costs_only_generation_its_fast_path(monkeypatch):

@@ -11,6 +11,7 @@ from engine.paths.trainees import assert_unchanged, moved, output_alone, snapsho
 from tuneoff.engine.paths import Request, decoding, memory
 from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.fast_generation import PackedGeneration
+from tuneoff.engine.paths.merging import merged
 from tuneoff.engine.paths.onednn import prepackable_layers
 from tuneoff.engine.paths.reference import PaddedGeneration
 
@@ -90,11 +91,30 @@ def test_adapters_are_merged_while_generating_and_restored_when_it_is_cut_short(
     assert_unchanged(trainee.model, before)
 
 
-def test_adapters_are_not_rounded_into_16_bit_weights():
-    trainee, merged = moved(trainees.lively_model().bfloat16()), []
-    layer = trainee.causal_lm.model.layers[0].mlp.up_proj
-    outputs(fast(trainee), requests(), lambda _: merged.append(layer.merged))
-    assert set(merged) == {False}
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_an_update_too_small_for_16_bit_weights_survives_the_merge(dtype):
+    trainee = moved(trainees.lively_model(intermediate_size=1024).to(dtype))
+    layer, before = trainee.causal_lm.model.layers[0].mlp.up_proj, snapshot(trainee.model)
+    own = layer.base_layer.weight.detach().float()
+    with torch.no_grad():
+        layer.lora_B.default.weight *= 0.02 * torch.finfo(dtype).eps * own.std() / delta(layer).std()
+
+    def share_kept(weight):
+        return float(((weight.float() - own) * delta(layer)).sum() / delta(layer).square().sum())
+
+    assert share_kept((own + delta(layer)).to(dtype)) < 0.3
+    with merged([layer]):
+        assert (layer.base_layer.weight.dtype, share_kept(layer.base_layer.weight)) == (
+            dtype,
+            pytest.approx(1, 0.1),
+        )
+    assert layer.base_layer.weight.equal(
+        before["base_model.model.model.layers.0.mlp.up_proj.base_layer.weight"]
+    )
+
+
+def delta(layer):
+    return layer.get_delta_weight("default").detach()
 
 
 @pytest.mark.filterwarnings("ignore:.*(tie|tied)")

@@ -1,6 +1,13 @@
+import pytest
 import torch
+from engine.paths import trainees
 
-from tuneoff.engine.paths import memory
+from tuneoff.engine.paths import affordable_tokens, memory, probing
+from tuneoff.engine.paths.fast_loss import PackedLoss
+from tuneoff.engine.paths.reference import PaddedLoss
+from tuneoff.engine.runs import course
+
+import studies
 
 
 def test_a_containers_limit_counts_though_the_machine_has_more(tmp_path, monkeypatch):
@@ -12,3 +19,44 @@ def test_a_containers_limit_counts_though_the_machine_has_more(tmp_path, monkeyp
     assert memory.free_bytes(torch.device("cpu")) > 1 << 20
     (tmp_path / "job/memory.max").write_text(f"{1 << 20}\n")
     assert memory.free_bytes(torch.device("cpu")) < 1 << 20
+
+
+@pytest.mark.parametrize("kind", [PackedLoss, PaddedLoss])
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_an_affordable_micro_batch_fits_the_free_memory_and_uses_much_of_it(monkeypatch, kind, method):
+    free = 30_000_000
+    monkeypatch.setattr(memory, "free_bytes", lambda _: free)
+    trainee, _ = trainees.untrained(trainees.lively_model(num_hidden_layers=4, vocab_size=2000), method)
+    tokens = affordable_tokens(trainee, kind.logits_share)
+    step = trainees.examples([40] * (tokens // 40))
+    assert (
+        0.4 * free
+        < trainees.peak_bytes(lambda: kind(trainee, tokens).backward(step, lambda loss: loss))
+        < free
+    )
+
+
+def test_activation_checkpointing_and_sharding_afford_more_tokens(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 3_000_000)
+
+    def tokens(shards=1, **train):
+        trainee, _ = trainees.untrained("llama", "full", **train)
+        with probing(trainee):
+            return affordable_tokens(trainee, 1 / 3, shards)
+
+    assert tokens(activation_checkpointing=True) > 2 * tokens() > 0
+    assert tokens(shards=4) > 1.3 * tokens()
+
+
+@pytest.mark.parametrize(("free", "cut"), [(10**9, False), (7 * 10**6, True)])
+def test_a_run_says_so_only_where_its_micro_batches_had_to_be_cut(study, tmp_path, monkeypatch, free, cut):
+    """On a CPU the size is fixed, so the run is made to ask as it would on an accelerator."""
+    start_training = course.start_training
+    monkeypatch.setattr(memory, "free_bytes", lambda _: free)
+    monkeypatch.setattr(
+        "tuneoff.engine.runs.final.start_training",
+        lambda run, spec: course.fit_micro_batches(run) or start_training(run, spec),
+    )
+    _, result = studies.run_here(study(train={"batch_size": 48}), tmp_path)
+    assert result.status == "done", result.cause
+    assert ["to fit the free memory" in sentence for sentence in result.retries] == [True] * cut

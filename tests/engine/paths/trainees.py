@@ -1,5 +1,7 @@
 """Tiny models with a method applied, and the plainest way to compute their losses and outputs."""
 
+from itertools import accumulate
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -125,3 +127,11 @@ def snapshot(model):
 
 def assert_unchanged(model, before):
     torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
+
+
+def peak_bytes(work):
+    """The most that torch's CPU allocator has handed out at one time during the work."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))

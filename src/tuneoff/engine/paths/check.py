@@ -129,8 +129,8 @@ def generation_mismatch(trainee: Trainee, probes: Sequence[Ids], fast: PackedGen
     watched = dataclasses.replace(fast, batch_size=2, drafter=_AlwaysGuessing, observe=observe)
     requests = [Request(probe, limit) for probe, limit in zip(probes, cycle(_LIMITS))]
     list(watched.generate(requests, lambda new: len(new) == _NEW_TOKENS))
-    expected = Expected(trainee, lambda: list(map(_centred, map(plain, fed, map(len, seen)))))
-    return expected.mismatch([_centred(torch.stack(logits)) for logits in seen])
+    expected = Expected(trainee, lambda: _read_logits(list(map(plain, fed, map(len, seen)))))
+    return expected.mismatch(_read_logits(list(map(torch.stack, seen))))
 
 
 class _AlwaysGuessing(Drafter):
@@ -138,6 +138,9 @@ class _AlwaysGuessing(Drafter):
         return self._tokens[:2]
 
 
-def _centred(logits: Tensor) -> Reading:
-    """An offset common to all logits changes no choice, and GPT-2's is large enough to hide a fault."""
-    return {"logits": logits.float() - logits.float().mean(-1, keepdim=True)}
+def _read_logits(logits: list[Tensor]) -> list[Reading]:
+    """Each probe's logits, and then how all of them vary with the text, which is the part that a leak moves."""
+    # An offset common to all tokens changes no choice, and GPT-2's is large enough to hide a fault.
+    centred = [each.float() - each.float().mean(-1, keepdim=True) for each in logits]
+    together = torch.cat(centred)
+    return [{"logits": each} for each in (*centred, together - together.mean(0))]

@@ -100,7 +100,8 @@ class _FixedLayout:
         queries = query[0].unflatten(1, (rows, depth)).transpose(0, 1).reshape(rows, groups, -1, width)
         keys, values = (tensor[:rows, :, : len(self._cached_L)] for tensor in stored)
         output = layer.attend(queries, keys, values, self._masks[shape])
-        return output.unflatten(2, (-1, depth)).permute(0, 3, 1, 2, 4).reshape(1, rows * depth, heads, -1)
+        by_token = torch.unflatten(output, 2, (-1, depth)).permute(0, 3, 1, 2, 4)
+        return by_token.reshape(1, rows * depth, heads, -1)
 
 
 class CudaGraph:
