@@ -139,7 +139,7 @@ class _AlwaysGuessing(Drafter):
 
 
 def _read_logits(logits: list[Tensor]) -> list[Reading]:
-    """Each probe's logits, and then how all of them vary with the text, which is the part that a leak moves."""
+    """Each probe's logits, and then how they all vary with the text, which is the part that a leak moves."""
     # An offset common to all tokens changes no choice, and GPT-2's is large enough to hide a fault.
     centred = [each.float() - each.float().mean(-1, keepdim=True) for each in logits]
     together = torch.cat(centred)
