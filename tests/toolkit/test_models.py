@@ -149,6 +149,8 @@ def mixture_of_experts():
         pytest.param(lambda: eager("gpt2"), 0.001, id="gpt2"),
         pytest.param(lambda: eager("qwen3", head_dim=32), 0.001, id="wide heads"),
         pytest.param(mixture_of_experts, 0.001, id="experts"),
+        pytest.param(lambda: eager("gemma4"), 0.001, id="towers, and heads that differ by layer"),
+        pytest.param(lambda: eager("deepseek_v3", first_k_dense_replace=2), 0.001, id="latent attention"),
         # The inputs of the lowest trainable block need no gradient, which the estimate does not know.
         pytest.param(lambda: lora(eager(num_hidden_layers=4)), 0.03, id="lora"),
         pytest.param(top_half_only, 0.001, id="top half"),
@@ -160,6 +162,13 @@ def test_flops_agree_with_torchs_counter(build, tolerance):
         model(input_ids=ids, labels=ids).loss.backward()
     counted = counter.get_total_flops() / ids.numel()
     assert toolkit.flops_per_token(model, sequence_length=48) == pytest.approx(counted, rel=tolerance)
+
+
+@pytest.mark.parametrize("architecture", ["lfm2", "nemotron_h"])
+def test_a_layer_that_does_not_attend_costs_the_same_at_any_length(architecture):
+    model = tiny.model(architecture)
+    one_layer = 12 * 64 * 100  # Two products of width 64 over 100 tokens, each of 2 operations in 3 passes.
+    assert toolkit.flops_per_token(model, 100) - toolkit.flops_per_token(model) == one_layer
 
 
 def test_frozen_weights_cost_four_operations_and_trained_ones_six():
