@@ -12,7 +12,7 @@ from transformers import Trainer, TrainerCallback
 from tuneoff.errors import InputError
 from tuneoff.files import StrPath
 from tuneoff.telemetry import Recorder, TrainState
-from tuneoff.toolkit.flops import flops_per_token
+from tuneoff.toolkit.flops import flops_if_known
 
 __all__ = ["MonitorCallback"]
 
@@ -103,7 +103,7 @@ class MonitorCallback(TrainerCallback):  # type: ignore[misc]
         counts = _count(inputs, self._trainer.model) if isinstance(inputs, Mapping) else {}
         if self.recorder.flops_per_token is None and "tokens" in counts:
             length = counts["computed_tokens"] // max(int(counts["samples"]), 1)
-            self.recorder.flops_per_token = flops_per_token(self._trainer.model, length)
+            self.recorder.flops_per_token = flops_if_known(self._trainer.model, length) or 0.0
         loss = training_step(model, inputs, *args, **kwargs)
         # Each micro-batch's loss is already divided so that the step's loss is their sum.
         for key, value in {**counts, "accumulation_steps": 1, "loss": loss.detach().float()}.items():

@@ -18,7 +18,8 @@ from tuneoff.engine.train import Training
 from tuneoff.files import remove
 from tuneoff.spec import CHECKPOINT_SECONDS, RunSpec
 from tuneoff.store import Checkpoint, Checkpoints, Progress
-from tuneoff.toolkit import count_parameters, flops_per_token, free_memory
+from tuneoff.toolkit import count_parameters, free_memory
+from tuneoff.toolkit.flops import flops_if_known
 
 # Where even this seems too much the estimate may be wrong, as with a lighter optimizer, so a try decides.
 _FEWEST_PLANNED_TOKENS = 256
@@ -36,7 +37,7 @@ def apply_method(run: Run, lr: float) -> None:
         count = count_parameters(run.trainee.model)
         run.findings |= {"trainable_parameters": count.trainable, "total_parameters": count.total}
         length = round(run.data.splits["train"].lengths.mean())
-        run.recorder.flops_per_token = flops_per_token(run.trainee.model, sequence_length=length)
+        run.recorder.flops_per_token = flops_if_known(run.trainee.model, sequence_length=length)
     with sharding.outer_layers_only(run.trainee) if _is_sharded(run) else nullcontext():
         _ = run.loss_path
     # On a CPU the default is small anyway, and a size that varied would vary the last bits of the weights.
