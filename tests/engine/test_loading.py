@@ -1,13 +1,13 @@
 import json
 import shutil
 
-import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
-from tuneoff.engine.loading import load_model, load_skeleton, load_tokenizer, locate_model
+from tuneoff.engine.loading import load_model, load_skeleton, load_tokenizer
+from tuneoff.engine.locating import locate_model
 from tuneoff.errors import InputError
 from tuneoff.spec import ModelSettings
 
@@ -36,25 +36,6 @@ def test_the_attention_implementation_is_the_one_named(llama):
     assert load_model(settings(llama, attention="eager"), CPU).config._attn_implementation == "eager"
     with pytest.raises(InputError, match="sdpaa"):
         load_skeleton(settings(llama, attention="sdpaa"))
-
-
-def test_a_folder_is_identified_by_its_content_and_not_its_path(llama, copy):
-    (copy / "README.md").write_text("Notes")
-    assert locate_model(settings(copy)).digest == locate_model(settings(llama)).digest
-    tiny.model(seed=1).save_pretrained(copy)
-    assert locate_model(settings(copy)).digest != locate_model(settings(llama)).digest
-
-
-def test_offline_a_model_is_found_in_the_cache_or_its_absence_is_explained(monkeypatch, tmp_path):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(InputError, match=r"cannot find 'some/model'.*Check the spelling"):
-        locate_model(settings("some/model"))
-    cached, commit = tmp_path / "models--some--model", "a" * 40
-    tiny.model().config.save_pretrained(cached / "snapshots" / commit)
-    (cached / "refs").mkdir()
-    (cached / "refs/main").write_text(commit)
-    assert locate_model(settings("some/model")).commit == commit
 
 
 def test_a_skeleton_needs_no_weights(copy):

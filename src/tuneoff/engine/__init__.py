@@ -1,7 +1,8 @@
 """The only package that loads a model. Importing it loads torch, transformers and PEFT."""
 
 from tuneoff.engine.examples import steps_per_epoch
-from tuneoff.engine.loading import ModelOrigin, load_skeleton, load_tokenizer, locate_model
+from tuneoff.engine.loading import load_skeleton, load_tokenizer, stock_classes
+from tuneoff.engine.locating import ModelOrigin, locate_model
 from tuneoff.engine.methods.configure import find_preset, peft_types, resolve_method
 from tuneoff.engine.methods.presets import PRESETS
 from tuneoff.engine.methods.quirks import NEEDS_OTHER_INPUTS
@@ -25,6 +26,7 @@ __all__ = [
     "search_stretches",
     "settle_precision",
     "steps_per_epoch",
+    "stock_classes",
     "vet_generation",
     "vet_method",
 ]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
@@ -17,11 +18,13 @@ from transformers.pytorch_utils import Conv1D
 from tuneoff.engine.export import plain_lora
 from tuneoff.engine.export.trained import Trained
 from tuneoff.engine.faults import describe, is_out_of_memory
-from tuneoff.engine.loading import load_model, load_skeleton
+from tuneoff.engine.loading import load_checkpoint, load_model, load_skeleton
 from tuneoff.engine.quantization import preload_bitsandbytes
 from tuneoff.errors import InputError
 from tuneoff.files import write_text
-from tuneoff.toolkit import best_device, parse_dtype, seed_everything
+from tuneoff.spec import ModelSettings
+from tuneoff.toolkit import best_device, free_memory, parse_dtype, seed_everything
+from tuneoff.toolkit.towers import find_towers, is_multimodal
 
 _ADAPTER_CONFIG = "adapter_config.json"
 
@@ -29,6 +32,9 @@ _ADAPTER_CONFIG = "adapter_config.json"
 def copy_weights(trained: Trained, folder: Path) -> list[str]:
     """Copy the run's weights into `folder`. Returns what their user should know about them."""
     folder.mkdir(exist_ok=True)
+    if not trained.is_adapter and is_multimodal(load_skeleton(trained.spec.model)):
+        _write_with_towers(trained, folder)
+        return ["Only the language model was trained. The vision and audio weights are the base model's."]
     for path in trained.weights.iterdir():
         # A link could bring any file of this machine into an upload. PEFT's own card names local paths.
         if path.is_file() and not path.is_symlink() and path.name != "README.md":
@@ -57,28 +63,50 @@ def copy_weights(trained: Trained, folder: Path) -> list[str]:
     return notes
 
 
+def _write_with_towers(trained: Trained, folder: Path) -> None:
+    """Write the trained language model together with the base model's towers, which a run does not save."""
+    cpu = torch.device("cpu")
+    towers = find_towers(load_checkpoint(trained.spec.model, cpu))
+    free_memory()
+    with _loading(trained):
+        model = load_model(_stored_in(trained.weights, trained), cpu)
+    for path, tower in towers.items():
+        owner, _, name = path.rpartition(".")
+        setattr(model.get_submodule(owner), name, tower)
+    _save(model, folder)
+
+
+def _stored_in(folder: Path, trained: Trained) -> ModelSettings:
+    return trained.spec.model.model_copy(update={"name": str(folder), "revision": None})
+
+
+def _save(model: Any, folder: Path) -> None:
+    model.generation_config = GenerationConfig()  # The base model's may be one that refuses to be saved.
+    model.save_pretrained(folder)
+
+
 def load_adapter(trained: Trained, folder: Path) -> Any:
     # Not the run's seed, which would hide any random weights that the files lack.
     return _with_adapter(
-        load_model(trained.spec.model, best_device()), trained, folder, trained.spec.seed ^ 1
+        load_checkpoint(trained.spec.model, best_device()), trained, folder, trained.spec.seed ^ 1
     )
 
 
 def load_whole(trained: Trained, folder: Path, dtype: str) -> Any:
-    settings = trained.spec.model.model_copy(update={"name": str(folder), "revision": None, "dtype": dtype})
+    settings = _stored_in(folder, trained).model_copy(update={"dtype": dtype})
     with _loading(trained):
-        return load_model(settings, best_device())
+        return load_checkpoint(settings, best_device())
 
 
 def write_merged(trained: Trained, adapter: Path, folder: Path, dtype: str) -> None:
     spec = trained.spec
     if trained.is_quantized:
         # Merging into the quantised weights themselves would round most of the update away.
-        base = load_model(spec.model, best_device())
+        base = load_checkpoint(spec.model, best_device())
         base.dequantize(parse_dtype(dtype))
         base.to(parse_dtype(dtype))
     else:
-        base = load_model(spec.model.model_copy(update={"dtype": dtype}), best_device())
+        base = load_checkpoint(spec.model.model_copy(update={"dtype": dtype}), best_device())
     own_weights = _weight_names(base)
     model = _with_adapter(base, trained, adapter, spec.seed)
     refusal = f"{spec.name} ({spec.method.peft_type}) cannot be merged into the model's weights"
@@ -96,8 +124,7 @@ def write_merged(trained: Trained, adapter: Path, folder: Path, dtype: str) -> N
         raise InputError(f"{refusal}: the model has no place for {strangers[0]}. {cure}")
     if trained.is_quantized:
         _transpose_back(merged, load_skeleton(spec.model))
-    merged.generation_config = GenerationConfig()  # The base model's may be one that refuses to be saved.
-    merged.save_pretrained(folder)
+    _save(merged, folder)
 
 
 def _weight_names(model: nn.Module) -> set[str]:

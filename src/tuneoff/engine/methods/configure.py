@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 from peft import PEFT_TYPE_TO_CONFIG_MAPPING, get_peft_model
+from peft.utils import ModulesToSaveWrapper
+from transformers.pytorch_utils import Conv1D
 
 from tuneoff.engine.faults import describe, is_out_of_memory
 from tuneoff.engine.methods.presets import PRESETS, UNTUNED_RATE, Fit, Preset, linear_shapes
 from tuneoff.engine.methods.quirks import NEEDS_OTHER_INPUTS, fit_schedule, refused_option
 from tuneoff.errors import InputError, suggest
 from tuneoff.spec import Method, ModelSettings, Options
+from tuneoff.toolkit.towers import is_multimodal
 
 _WITHOUT_PRESET = "peft:"
 
@@ -97,7 +100,26 @@ def wrap(model: Any, method: Method, settings: ModelSettings) -> Any:
             f"{method.peft_type} does not fit this model with these options. {_cure(error, model, settings)} "
             f"PEFT says: {describe(error)}"
         ) from error
+    if is_multimodal(model):
+        _name_targets_in_full(wrapped)
     return wrapped
+
+
+def _name_targets_in_full(wrapped: Any) -> None:
+    """Replace the saved configuration's patterns with the paths that they matched.
+
+    Whoever loads the adapter has a base model with towers, whose layers `q_proj` would match too.
+    """
+    config, tuner = wrapped.active_peft_config, wrapped.base_model
+    if adapted := getattr(tuner, "targeted_module_names", None):
+        if getattr(config, "feedforward_modules", None):
+            config.feedforward_modules = {
+                name for name in adapted if tuner.model.get_submodule(name).is_feedforward
+            }
+        config.target_modules = set(adapted)
+    if getattr(config, "modules_to_save", None):
+        modules = wrapped.get_base_model().named_modules()
+        config.modules_to_save = [name for name, one in modules if isinstance(one, ModulesToSaveWrapper)]
 
 
 @torch.no_grad()
@@ -109,7 +131,7 @@ def _try_forward(model: Any) -> None:
 
 def _cure(error: Exception, model: Any, settings: ModelSettings) -> str:
     said = str(error)
-    if "Conv1D" in said:
+    if "Conv1D" in said and any(isinstance(module, Conv1D) for module in model.modules()):
         return "It cannot adapt the Conv1D layers of this architecture, so choose another method or model."
     if "Unsupported model type" in said:
         return "It does not know this architecture, so choose another method or model."
