@@ -32,17 +32,20 @@ def snippet(written: "Written", base: ModelSettings, repository: str | None) -> 
 
 
 def _loading_lines(written: "Written", base: ModelSettings, repository: str | None) -> list[str]:
+    from tuneoff.engine import stock_classes
+
+    auto, dequantizing = stock_classes(base)
     trust = ["trust_remote_code=True"] if base.trust_remote_code else []
     quantized = written.dtype in QUANTIZED
     options = [f"dtype=torch.{base.float_type if quantized else written.dtype}", "device_map='auto'", *trust]
     options += [f"attn_implementation={base.attention!r}"] if base.attention else []
-    peft, transformers = [], ["AutoModelForCausalLM", "AutoTokenizer"]
+    peft, transformers = [], [auto, "AutoTokenizer"]
     lines = [
         f"folder = {repository or '.'!r}  # The folder or the Hub repository that holds this card.",
         f"tokenizer = AutoTokenizer.from_pretrained({', '.join(['folder', *trust])})",
     ]
     if written.kind != "adapter":
-        lines.append(f"model = AutoModelForCausalLM.from_pretrained({', '.join(['folder', *options])})")
+        lines.append(f"model = {auto}.from_pretrained({', '.join(['folder', *options])})")
     else:
         if is_on_hub(base):
             lines.append(f"base_name = {base.name!r}")
@@ -57,11 +60,14 @@ def _loading_lines(written: "Written", base: ModelSettings, repository: str | No
             transformers.append("BitsAndBytesConfig")
             lines += _quantization_lines(base)
             options.append("quantization_config=quantization")
+        if dequantizing:
+            transformers.append(dequantizing)
+            options.append(f"quantization_config={dequantizing}(dequantize=True)")
         peft.append("PeftModel")
         transformers.append("GenerationConfig")
         as_base = "" if base.adapter_dtype == "float32" else ", autocast_adapter_dtype=False"
         lines += [
-            f"base = AutoModelForCausalLM.from_pretrained({', '.join(['base_name', *options])})",
+            f"base = {auto}.from_pretrained({', '.join(['base_name', *options])})",
             "base.generation_config = GenerationConfig.from_pretrained(folder)",
             f"model = PeftModel.from_pretrained(base, folder{as_base})",
         ]
