@@ -9,9 +9,11 @@ import warnings
 import torch
 from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel
 
-from tuneoff.engine.loading import load_tokenizer
-from tuneoff.engine.methods.quirks import needs_plain_weights
+from tuneoff.engine.loading import load_config, load_tokenizer
+from tuneoff.engine.methods.architectures import why_not_method, why_not_quantized
+from tuneoff.engine.methods.quirks import PREFIX_METHODS, needs_plain_weights
 from tuneoff.engine.methods.sizes import misfits
+from tuneoff.engine.prequantized import vet_prequantized
 from tuneoff.engine.setup import make_trainable
 from tuneoff.engine.sharding import vet_sharding
 from tuneoff.errors import InputError, suggest
@@ -63,12 +65,12 @@ def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | Non
 
     None means that the method starts from the weights' values, so only a real run can count.
     """
+    _vet_weights(spec, skeleton)
+    if reason := why_not_method(spec.method, skeleton):
+        raise InputError(reason)
     if problems := misfits(spec.method, skeleton):
         raise InputError(" ".join(problems))
     _vet_prefix(spec)
-    method, dtype = spec.method, spec.model.dtype
-    if spec.model.is_quantized and needs_plain_weights(method.peft_type, method.options, dtype):
-        raise InputError(f"this method cannot adapt {dtype} weights. Give it `model: {{dtype: auto}}`.")
     try:
         with (
             torch.random.fork_rng([]),  # Vetting runs in the caller's process, and seeds it.
@@ -92,8 +94,21 @@ def vet_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | Non
     return count_parameters(trainee.model)
 
 
+def _vet_weights(spec: RunSpec, skeleton: torch.nn.Module) -> None:
+    """Refuse a type of weights that the checkpoint, the architecture or the method rules out."""
+    method, dtype = spec.method, spec.model.dtype
+    vet_prequantized(load_config(spec.model), spec.model, trains_all=method.peft_type is None)
+    if not spec.model.is_quantized:
+        return
+    cure = "Give it `model: {dtype: auto}`."
+    if reason := why_not_quantized(skeleton):
+        raise InputError(f"this model cannot have {dtype} weights: {reason}. {cure}")
+    if needs_plain_weights(method.peft_type, method.options, dtype):
+        raise InputError(f"this method cannot adapt {dtype} weights. {cure}")
+
+
 def _vet_prefix(spec: RunSpec) -> None:
-    in_cache = spec.method.peft_type in ("PREFIX_TUNING", "CARTRIDGE")
+    in_cache = spec.method.peft_type in PREFIX_METHODS
     if spec.train.activation_checkpointing and in_cache:
         raise InputError("prefix tuning cannot use activation checkpointing. Turn it off for this candidate.")
     if not spec.train.prefix_text:

@@ -13,6 +13,12 @@ from tuneoff.spec import Options
 
 UNTUNED_RATE = 1e-3
 """The starting rate of a PEFT type that has no preset."""
+_GATES = ("gate", "router", "router.proj")
+# Gemma 3n reads the weights of these 4-wide layers directly, past any adapter.
+_STREAM_MIXERS = ("correction_coefs", "prediction_coefs")
+# Mamba's kernels read these weights and never call their layers, so PEFT refuses LoRA on them.
+_MAMBA_MODELS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
+_READ_BY_MAMBA = ("out_proj", "dt_proj")
 
 
 def linear_shapes(model: Any) -> dict[str, tuple[int, int]]:
@@ -41,9 +47,10 @@ class Fit:
 
     @property
     def shapes(self) -> dict[str, tuple[int, int]]:
-        """Without the gates that choose among experts, which are too narrow for many methods."""
+        """The layers to fit. The gates that choose among experts are too narrow for many methods."""
+        left_out = _GATES if "target_modules" in self.given else _GATES + _STREAM_MIXERS
         shapes = linear_shapes(self.model)
-        return {name: shape for name, shape in shapes.items() if not name.endswith(("gate", "router"))}
+        return {name: shape for name, shape in shapes.items() if not name.endswith(left_out)}
 
     @property
     def targets(self) -> Options:
@@ -52,6 +59,14 @@ class Fit:
         if fused or self.shapes != linear_shapes(self.model):
             return {"target_modules": [*sorted(set(map(_kind, self.shapes)))]}
         return {"target_modules": "all-linear"}
+
+    @property
+    def lora_targets(self) -> Options:
+        """`targets`, without the layers on which PEFT refuses LoRA and AdaLoRA."""
+        if self.model.config.model_type not in _MAMBA_MODELS:
+            return self.targets
+        kinds = {_kind(name) for name in self.shapes if not name.endswith(_READ_BY_MAMBA)}
+        return {"target_modules": [*sorted(kinds)]}
 
     def rank(self, wanted: int) -> int:
         """Within a typical layer's widths. One narrow layer must not lower the rank of all the others."""
@@ -79,14 +94,14 @@ class Preset:
 def _lora(**extra: Any) -> Callable[[Fit], Options]:
     def options(fit: Fit) -> Options:
         rank = fit.number("r", fit.rank(16))
-        return fit.targets | {"r": rank, "lora_alpha": 2 * rank} | extra
+        return fit.lora_targets | {"r": rank, "lora_alpha": 2 * rank} | extra
 
     return options
 
 
 def _pissa(fit: Fit) -> Options:
     rank = fit.number("r", fit.strict_rank(16))
-    return fit.targets | {"r": rank, "lora_alpha": rank, "init_lora_weights": "pissa"}
+    return fit.lora_targets | {"r": rank, "lora_alpha": rank, "init_lora_weights": "pissa"}
 
 
 def _rslora(fit: Fit) -> Options:
@@ -99,7 +114,7 @@ def _adalora(fit: Fit) -> Options:
     steps = fit.number("total_step", fit.steps)
     schedule: Options = {"tinit": steps // 10, "tfinal": steps * 3 // 10, "deltaT": max(steps // 100, 1)}
     ranks: Options = {"target_r": rank, "init_r": math.ceil(rank * 1.5), "lora_alpha": 2 * rank}
-    return fit.targets | ranks | schedule
+    return fit.lora_targets | ranks | schedule
 
 
 def _lycoris(rank: int) -> Callable[[Fit], Options]:
@@ -128,7 +143,8 @@ def _narrowing(fit: Fit, among: Any) -> Any:
 
 def _kind(name: str) -> str:
     """`model.layers.3.mlp.up_proj` is a `mlp.up_proj`. One part would not tell GPT-2's two `c_proj` apart."""
-    return ".".join(part for part in name.split(".")[-2:] if not part.isdigit())
+    *owner, own = name.split(".")[-2:]
+    return ".".join([*(part for part in owner if not part.isdigit()), own])
 
 
 def _norms(fit: Fit) -> Options:

@@ -13,6 +13,8 @@ from transformers.modeling_outputs import CausalLMOutput
 from tuneoff.engine.standin import returning
 from tuneoff.errors import InputError
 
+PREFIX_METHODS = ("PREFIX_TUNING", "CARTRIDGE")
+"""The methods whose virtual tokens are keys and values in the cache, and not input embeddings."""
 _OWN_NOISE_OPTIONS = ("monteclora_config", "generator_seed")
 
 

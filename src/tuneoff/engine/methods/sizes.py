@@ -11,6 +11,7 @@ from peft.tuners.tuners_utils import check_target_module_exists
 
 from tuneoff.engine.methods.configure import make_config
 from tuneoff.engine.methods.presets import linear_shapes
+from tuneoff.engine.methods.quirks import PREFIX_METHODS
 from tuneoff.spec import Method
 
 
@@ -73,7 +74,7 @@ def _adapted_shapes(config: Any, skeleton: Any) -> dict[str, tuple[int, int]]:
         config.target_modules = set(shapes)
     if config.target_modules is None:
         usual = PEFT_TYPE_TO_TUNER_MAPPING[config.peft_type].target_module_mapping
-        config.target_modules = set(usual.get(skeleton.config.model_type, ()))
+        config.target_modules = usual.get(skeleton.config.model_type, ())
     return {name: shape for name, shape in shapes.items() if check_target_module_exists(config, name)}
 
 
@@ -97,20 +98,27 @@ def _beyond_limits(config: Any, shapes: dict[str, tuple[int, int]]) -> Iterator[
 
 
 def _wrong_dimensions(config: Any, model: Any) -> Iterator[str]:
-    heads = getattr(model, "num_attention_heads", None)
-    key_heads = getattr(model, "num_key_value_heads", None) or heads
-    head_width = getattr(model, "head_dim", None) or (heads and model.hidden_size // heads)
+    layers = list(model.per_layer_config)  # Gemma 4's differ in their heads.
+    heads = [getattr(layer, "num_attention_heads", None) for layer in layers]
+    keys = [_key_shape(layer) for layer in layers if getattr(layer, "num_attention_heads", None)]
     # Prefix tuning's own saved configurations hold the sizes of the keys and values.
-    in_cache = config.peft_type in ("PREFIX_TUNING", "CARTRIDGE")
+    in_cache = config.peft_type in PREFIX_METHODS
     fitting = {
         "num_layers": [model.num_hidden_layers],
-        "token_dim": [model.hidden_size, *([key_heads * head_width] if in_cache and key_heads else [])],
-        "num_attention_heads": [heads, key_heads],
+        "token_dim": [model.hidden_size, *(count * width for count, width in keys if in_cache)],
+        "num_attention_heads": [*heads, *(count for count, _ in keys)],
     }
     for option, sizes in fitting.items():
         given = getattr(config, option)
         if given is not None and sizes[0] and given not in sizes:
             yield f"{option} is {given}, but this model has {sizes[0]}. Set it to null and it is filled in."
+
+
+def _key_shape(layer: Any) -> tuple[int, int]:
+    """How many heads a layer's keys have, and how wide each is."""
+    heads = layer.num_attention_heads
+    key_heads = getattr(layer, "num_key_value_heads", None) or heads
+    return key_heads, getattr(layer, "head_dim", None) or layer.hidden_size // heads
 
 
 def _no_room(config: Any, model: Any) -> Iterator[str]:
