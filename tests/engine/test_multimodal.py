@@ -34,7 +34,7 @@ def test_a_model_has_as_many_parameters_as_its_language_model_alone(architecture
     assert count_parameters(load_model(settings, torch.device("cpu"))) == expected
 
 
-@pytest.mark.parametrize("method", ["lora", "adalora"])
+@pytest.mark.parametrize("method", [pytest.param("lora", marks=pytest.mark.full), "adalora"])
 def test_an_adapter_has_the_tensors_that_it_has_on_the_language_model_alone(method, colours, tmp_path):
     def tensors(architecture):
         settings = studies.study(

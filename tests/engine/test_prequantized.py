@@ -54,9 +54,12 @@ def save_fp8(folder, architecture="llama"):
 @pytest.fixture(scope="module")
 def nf4(llama, tmp_path_factory):
     folder = shutil.copytree(llama, tmp_path_factory.mktemp("nf4") / "model")
-    settings = ModelSettings(name=str(llama), dtype="int4", compute_dtype="bfloat16")
-    load_model(settings, CPU).save_pretrained(folder)
-    return folder
+    settings = ModelSettings(name=str(llama), dtype="int4", compute_dtype="float32")
+    model = load_model(settings, CPU)
+    model.save_pretrained(folder)
+    # As on the Hub. The study's own type must win over it.
+    stored = model.config.quantization_config.to_dict() | {"bnb_4bit_compute_dtype": "bfloat16"}
+    return declare(folder, **stored)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
