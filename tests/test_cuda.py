@@ -53,7 +53,7 @@ def test_every_preset_runs_at_the_precision_of_a_new_gpu_and_of_a_t4(
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("architecture", sorted(tiny.ARCHITECTURES))
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES | tiny.FAMILIES | tiny.MULTIMODAL)
 def test_every_architecture_runs_at_the_gpus_own_precision(colours, tmp_path, architecture):
     settings = studies.study(tiny.save(tmp_path / "model", architecture), colours, model=AUTO)
     _, result = studies.run_here(settings, tmp_path / "out")
