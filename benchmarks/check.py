@@ -13,6 +13,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tuneoff.engine.paths import attention, make_probes, probing, rounding
@@ -24,7 +25,7 @@ from tuneoff.spec import TrainSettings
 from tuneoff.toolkit import best_device
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m", "distilgpt2"]
-DTYPES = ["float32", "bfloat16"]
+DTYPES = ["float32", "bfloat16", "float16"]
 TEXT = (
     "Message: I was charged twice for one coffee, and my card has not arrived yet.\nIntent: double charge\n"
     "Message: How long does a transfer from Spain take, and what does it cost?\nIntent: transfer timing\n"
@@ -60,6 +61,15 @@ FAULTS = {
 }
 
 
+class WideProducts(TorchDispatchMode):
+    """16-bit products as a GPU makes them, summed in float32 and rounded once. Most CPUs take minutes."""
+
+    def __torch_dispatch__(self, operation, _, parts=(), options=None):
+        if operation in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+            return operation(*(part.float() for part in parts), **(options or {})).to(parts[0].dtype)
+        return operation(*parts, **(options or {}))
+
+
 def judged(mismatch, path, fault):
     """The largest difference as a multiple of the noise, and whether the check objects."""
     seen, own = [], rounding.Expected.mismatch
@@ -72,7 +82,7 @@ def judged(mismatch, path, fault):
     planted = patch.object(attention.Layer, "attend", fault) if fault else nullcontext()
     with patch.object(rounding.Expected, "mismatch", watched), planted:
         caught = mismatch(path) is not None
-    return f"{seen[0][1]:.3%} / {seen[0][2]:.3%} {'refused' if caught else 'passes'}", caught
+    return f"{100 * seen[0][1]:.3g}% / {100 * seen[0][2]:.3g}% {'refused' if caught else 'passes'}", caught
 
 
 def row(name, dtype):
@@ -82,13 +92,13 @@ def row(name, dtype):
     trainee = as_trainee(model, TrainSettings(amp=dtype != "float32" and dtype))
     probes = make_probes(trainee, np.array(AutoTokenizer.from_pretrained(name)(TEXT).input_ids), 40)
     jobs = {
-        "loss": (loss_check(trainee, probes), PackedLoss(trainee, 1024)),
+        "loss": (loss_check(trainee, probes), PackedLoss(trainee, 1024, fused_norms=True)),
         "logits": (
             lambda path: generation_mismatch(trainee, probes, path),
-            PackedGeneration(trainee, 2, 1024),
+            PackedGeneration(trainee, 2, 1024, fused_norms=True),
         ),
     }
-    with probing(trainee), nudged(trainee):
+    with probing(trainee), nudged(trainee), WideProducts() if trainee.device.type == "cpu" else nullcontext():
         for job, (mismatch, path) in jobs.items():
             cells, caught = zip(*(judged(mismatch, path, fault) for fault in FAULTS.values()), strict=True)
             print(f"| {name} | {dtype} | {job} | {' | '.join(cells)} |", flush=True)

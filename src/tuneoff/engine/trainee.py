@@ -41,6 +41,10 @@ class Trainee:
         return self.amp_dtype or self.causal_lm.dtype
 
     @property
+    def is_int8(self) -> bool:
+        return getattr(self.causal_lm, "is_loaded_in_8bit", False)
+
+    @property
     def context_length(self) -> int | None:
         positions = getattr(self.config, "max_position_embeddings", None)
         return positions - self.quirks.virtual_tokens if positions else None

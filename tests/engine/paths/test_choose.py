@@ -89,6 +89,18 @@ def test_in_16_bits_a_fault_of_a_few_percent_is_caught(monkeypatch, dtype):
         assert float(re.search(r"differ by ([\d.]+)%", verdict)[1]) < 15
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+def test_in_16_bits_a_leak_smaller_than_the_rounding_is_caught(direction):
+    trainee, _ = untrained(trainees.lively_model().bfloat16(), amp="bfloat16")
+
+    def mix(_, __, output):
+        across_the_row = output.roll(3 * direction, dims=1) if output.shape[1] > 30 else output
+        return output + 0.003 * (across_the_row - output)
+
+    trainee.layers[0].mlp.register_forward_hook(mix)
+    assert all("with its neighbours" in verdict for verdict in verdicts(trainee))
+
+
 def test_a_model_that_amplifies_rounding_keeps_the_fast_path_and_still_shows_a_leak(monkeypatch):
     """As in Pythia, attention scores have a large part in common, which leaves few bits for the rest."""
     bare = trainees.lively_model("gpt2")

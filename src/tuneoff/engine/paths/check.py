@@ -13,6 +13,7 @@ from torch import Tensor
 from tuneoff.engine.examples import Ids, Tokens
 from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.engine.paths.fast_generation import PackedGeneration
+from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.engine.paths.interface import LossPath, Request
 from tuneoff.engine.paths.recomputing import recomputing
 from tuneoff.engine.paths.reference import PaddedLoss
@@ -23,6 +24,8 @@ _SHARED_TOKENS = 3
 _PROBE_LENGTHS = (7, 14, 10)
 _SHORT_PROBES_TOKENS = 64
 _BEYOND_WINDOW = 8
+_CHANGED_TOKENS = 6
+_SAME_LOSS = 1e-5
 _LIMITS = (5, 2, 5)
 _NEW_TOKENS = 3
 _NUDGE_SHARE = 0.05
@@ -78,7 +81,7 @@ def probing(trainee: Trainee) -> Iterator[None]:
 
 def loss_check(trainee: Trainee, probes: Sequence[Ids]) -> Callable[[LossPath], str | None]:
     """Returns a function that says how a path differs from the reference in a loss or in any gradient."""
-    short = [Tokens.all_trained(probe) for probe in probes[: len(_PROBE_LENGTHS)]]
+    short = _short_examples(probes)
     # A probe beyond a sliding window takes no gradients, and only its end can show the window.
     long = [Tokens(ids, np.arange(len(ids)) >= len(ids) - _BEYOND_WINDOW) for ids in probes[len(short) :]]
 
@@ -93,7 +96,37 @@ def loss_check(trainee: Trainee, probes: Sequence[Ids]) -> Callable[[LossPath], 
     expected = Expected(
         trainee, partial(read, PaddedLoss(trainee, max(*map(len, short), _SHORT_PROBES_TOKENS)))
     )
-    return lambda path: expected.mismatch(read(path))
+    return lambda path: expected.mismatch(read(path)) or _leak(trainee, path, probes)
+
+
+def _short_examples(probes: Sequence[Ids]) -> list[Tokens]:
+    """The first token predicts nothing: as an attention sink it has huge activations, and noisy logits."""
+    return [Tokens(ids, np.arange(len(ids)) > 1) for ids in probes[: len(_PROBE_LENGTHS)]]
+
+
+def _leak(trainee: Trainee, path: LossPath, probes: Sequence[Ids]) -> str | None:
+    """Say so if an example's loss moves when only its neighbours' tokens change.
+
+    In 16 bits rounding can hide a small leak, but on the same shapes it repeats exactly. That does not hold
+    for experts, whose batches follow the tokens, or for int8, which picks outliers from all of them.
+    """
+    has_experts = any("experts" in name for name, _ in trainee.model.named_modules())
+    if trainee.compute_dtype == torch.float32 or has_experts or trainee.is_int8:
+        return None
+
+    def changed(example: Tokens) -> Tokens:
+        ending = np.arange(len(example)) >= len(example) - _CHANGED_TOKENS
+        return Tokens((example.ids + ending) % trainee.config.vocab_size, example.trained)
+
+    first, middle, last = _short_examples(probes)
+    moved = (
+        path.losses([changed(first), middle, changed(last)])[1] / path.losses([first, middle, last])[1] - 1
+    )
+    return (
+        None
+        if abs(moved) <= _SAME_LOSS
+        else f"an example's loss differs by {abs(moved):.3%} with its neighbours"
+    )
 
 
 @torch.enable_grad()
@@ -130,7 +163,8 @@ def generation_mismatch(trainee: Trainee, probes: Sequence[Ids], fast: PackedGen
     requests = [Request(probe, limit) for probe, limit in zip(probes, cycle(_LIMITS))]
     list(watched.generate(requests, lambda new: len(new) == _NEW_TOKENS))
     expected = Expected(trainee, lambda: _read_logits(list(map(plain, fed, map(len, seen)))))
-    return expected.mismatch(_read_logits(list(map(torch.stack, seen))))
+    packed = PackedLoss(trainee, fast.micro_batch_tokens, fast.varlen)  # Prompts are packed in the same way.
+    return expected.mismatch(_read_logits(list(map(torch.stack, seen)))) or _leak(trainee, packed, probes)
 
 
 class _AlwaysGuessing(Drafter):

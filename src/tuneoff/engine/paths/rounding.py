@@ -17,7 +17,7 @@ Reading = dict[str, Tensor]
 """Tensors of one kind, such as all gradients, by the words that name them in a message."""
 
 _DRAWS = 2
-_TIMES_THE_NOISE = 4
+_TIMES_THE_NOISE = 3
 # Below this nothing is a fault, and above the other even noise is too much to vouch for a path.
 _ALWAYS_ALLOWED, _NEVER_ALLOWED = 1e-4, 0.25
 
@@ -73,8 +73,7 @@ def _worst(found: Reading, expected: Reading) -> Difference:
 
 def _epsilon(trainee: Trainee) -> float:
     """The gap between neighbouring numbers, as a share. int8 products keep as many bits as bfloat16."""
-    in_int8 = getattr(trainee.causal_lm, "is_loaded_in_8bit", False)
-    return torch.finfo(torch.bfloat16 if in_int8 else trainee.compute_dtype).eps
+    return torch.finfo(torch.bfloat16 if trainee.is_int8 else trainee.compute_dtype).eps
 
 
 @contextmanager
