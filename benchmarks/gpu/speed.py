@@ -2,7 +2,7 @@
 
     python -m benchmarks.gpu.speed FOLDER ROUNDS
 
-The contenders take turns, and each loads the model anew. Exits with 1 if their losses differ.
+The contenders take turns, and each loads the model anew. Exits with 1 if one fails, or if the losses differ.
 """
 
 import csv
@@ -11,6 +11,7 @@ import json
 import string
 import sys
 import time
+import traceback
 from contextlib import redirect_stdout
 from functools import partial
 from importlib.util import find_spec
@@ -23,7 +24,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 
 from benchmarks.speed import ours, rivals
 from tuneoff.engine.examples import Tokens
-from tuneoff.engine.faults import is_out_of_memory
+from tuneoff.engine.faults import describe, is_out_of_memory
 from tuneoff.engine.paths import Request
 from tuneoff.engine.paths.drafts import Drafter
 from tuneoff.store import StudyFolder
@@ -55,6 +56,7 @@ PROMPT_TOKENS, EXAMPLE_TOKENS, MEDIAN_OUTPUT_TOKENS, MOST_OUTPUT_TOKENS = (40, 1
 ROWS, BATCH_SIZE = 400, 32
 STEPS, PROMPTS = (3, 20) if REHEARSAL else (9, 200)
 LOSS_TOLERANCE = 0.02
+OUT_OF_MEMORY = "out of memory"
 
 
 class NoGuesses(Drafter):
@@ -151,21 +153,28 @@ def plain_generation(folder):
     return {"seconds": time.perf_counter() - started, "tokens": tokens}
 
 
+def with_cudnn(work):
+    """transformers as it comes. The rest run as a worker does, without cuDNN's attention."""
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    return work()
+
+
 def measure(name, work):
+    """The work's measures, or why there are none. One failure must not cost the others their minutes."""
     free_memory()
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         found = work()
     except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-        return None
+        traceback.print_exc()
+        return {"error": OUT_OF_MEMORY if is_out_of_memory(error) else describe(error)}
     print(f"{name}: {found['tokens'] / found['seconds']:,.0f} tokens a second", flush=True)
     return found
 
 
 def summary(rounds, peak_flops):
-    if None in rounds:
-        return "out of memory"
+    if failed := [found for found in rounds if "error" in found]:
+        return failed[0]
     speeds, last = [found["tokens"] / found["seconds"] for found in rounds], rounds[-1]
     figures = {"tokens_per_second": median(speeds), "each_round": speeds}
     if "flops_per_token" in last:
@@ -175,11 +184,10 @@ def summary(rounds, peak_flops):
 
 def ratios(own, theirs):
     pairs = zip(own, theirs, strict=True)
-    return [other["seconds"] / one["seconds"] for one, other in pairs if one and other]
+    return [other["seconds"] / one["seconds"] for one, other in pairs if "error" not in one | other]
 
 
 def benchmark(folder, rounds):
-    torch.backends.cuda.enable_cudnn_sdp(False)  # As in a worker. It is slower for the rivals too.
     write_model(folder / "llama")
     write_rows(folder / "rows.csv")
     lora, small = prepare(folder), prepare(folder, batch_size=8)
@@ -193,6 +201,7 @@ def benchmark(folder, rounds):
         "generation, no CUDA graphs": partial(our_generation, lora, cuda_graphs=False),
         "lora, batch of 8": partial(our_training, small),
         "lora, batch of 8, plain loop": partial(plain_training, small),
+        "lora, plain loop with cuDNN": partial(with_cudnn, partial(plain_training, lora)),
         "full": partial(our_training, prepare(folder, "full")),
     }
     if find_spec("bitsandbytes"):
@@ -204,14 +213,14 @@ def benchmark(folder, rounds):
         found[name].append(measure(name, work))
 
     peak = data_sheet_peak(device_name(DEVICE)) or measure_peak_flops()
-    own, plain = found["lora"][-1], found["lora, plain loop"][-1]
+    own, plain = (found[name][-1].get("losses") for name in ("lora", "lora, plain loop"))
     return {
         "hardware": device_name(DEVICE),
         "rehearsal": REHEARSAL,
         "peak_flops": dataclasses.asdict(peak),
         "times_the_plain_loop": ratios(found["lora"], found["lora, plain loop"]),
         "times_generate": ratios(found["generation"], found["generation, generate"]),
-        "loss_gap": own and plain and float(np.abs(np.divide(own["losses"], plain["losses"]) - 1).max()),
+        "loss_gap": own and plain and float(np.abs(np.divide(own, plain) - 1).max()),
         "works": {name: summary(each, peak.flops_per_second) for name, each in found.items()},
     }
 
@@ -220,4 +229,6 @@ if __name__ == "__main__":
     with redirect_stdout(sys.stderr):
         result = benchmark(Path(sys.argv[1]), int(sys.argv[2]))
     print(json.dumps(result))
-    sys.exit((result["loss_gap"] or 0) > LOSS_TOLERANCE)
+    # A smaller card has no room for some of the works, and that is a result.
+    failed = any(work.get("error", OUT_OF_MEMORY) != OUT_OF_MEMORY for work in result["works"].values())
+    sys.exit(failed or not (result["loss_gap"] or 0) <= LOSS_TOLERANCE)
