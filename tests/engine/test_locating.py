@@ -106,10 +106,11 @@ def load(hub, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_downloaded_model_loads_without_the_hub_and_others_get_the_reason(hub, load):
+def test_a_downloaded_model_loads_without_the_hub_and_others_get_the_reason(hub, load, tmp_path):
     assert "Check the spelling" in load("acme/absent")
     assert "it is gated. Ask for access on its page on the Hub, then log in" in load("acme/gated")
     assert (load("acme/open"), load("acme/open", "v1")) == (NEW, OLD)
+    assert list(tmp_path.glob("hub/*/refs/*")) == [], "other programs trust these to name what is there"
 
     hub.busy = True
     hub.paths.clear()

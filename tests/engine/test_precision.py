@@ -41,6 +41,7 @@ def types(weights):
         ("lora", {"dtype": "int4", "compute_dtype": "float16"}, "auto", "float32"),
         ("lora", {}, "bfloat16", "float32"),
         ("lora", {}, "float16", "float32"),
+        ("delora", {"dtype": "float16"}, "auto", "float32"),
         ("full", {}, "bfloat16", "float32"),
         ("full", {"dtype": "bfloat16"}, False, "bfloat16"),
     ],
@@ -96,6 +97,7 @@ def test_compiling_changes_neither_the_weights_nor_their_names(run, method):
     ("model", "amp"),
     [
         ({"dtype": "bfloat16"}, "auto"),
+        ({"dtype": "float16"}, "auto"),
         ({"dtype": "bfloat16", "adapter_dtype": "base"}, False),
         ({"dtype": "float16"}, False),
         ({}, "float16"),

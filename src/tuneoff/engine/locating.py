@@ -80,16 +80,26 @@ def _locate_on_hub(settings: ModelSettings) -> ModelOrigin:
 
 
 def _remember_commit(settings: ModelSettings, commit: str) -> None:
-    """Note in the cache which commit the branch or tag names, for when the Hub is out of reach.
+    """Note which commit the branch or tag names, for when the Hub is out of reach.
 
-    The Hub's client does so only for a download by that name, and all of ours are by commit.
+    The Hub's client does so only for a download by that name, and all of ours are by commit. Its own
+    `refs` are no place for this: other programs read them, and the download may never come.
     """
     with suppress(OSError):  # A shared cache may be read-only.
-        write_text(_cache_folder(settings) / "refs" / (settings.revision or "main"), commit, durable=False)
+        write_text(_commit_note(settings), commit, durable=False)
+
+
+def _commit_note(settings: ModelSettings) -> Path:
+    name = digest([settings.name, settings.revision])
+    return Path(huggingface_hub.constants.HF_ASSETS_CACHE, "tuneoff", "commits", name)
 
 
 def _cached_commit(settings: ModelSettings) -> str | None:
     """The commit that the cache has for this revision. Without a revision, its only commit will do."""
+    with suppress(OSError, ValueError):
+        noted = _commit_note(settings).read_text()
+        if _cached_file(settings.model_copy(update={"revision": noted}), _CONFIG):
+            return noted
     if config := _cached_file(settings, _CONFIG):
         return config.parent.name
     if settings.revision:

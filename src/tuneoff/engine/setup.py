@@ -18,12 +18,15 @@ from tuneoff.toolkit import freeze_layers, parse_dtype, seed_everything
 
 def as_trainee(model: Any, settings: TrainSettings) -> Trainee:
     amp_dtype = parse_dtype(settings.amp) if settings.amp in ("bfloat16", "float16") else None
+    quirks = quirks_of(model)
+    if quirks.needs_range and settings.amp == "float16":
+        amp_dtype = None
     if amp_dtype:
         # PEFT would copy each input to its adapter's float32, for autocast to copy it back and keep both.
         for module in model.modules():
             if isinstance(module, BaseTunerLayer):
                 module.cast_input_dtype_enabled = False
-    return Trainee(model, amp_dtype, quirks_of(model))
+    return Trainee(model, amp_dtype, quirks)
 
 
 def make_trainable(bare: Any, spec: RunSpec) -> tuple[Trainee, Optimizer]:

@@ -54,7 +54,7 @@ def mesh_of(device: torch.device, processes: int) -> DeviceMesh:
 
 @contextmanager
 def outer_layers_only(trainee: Trainee) -> Iterator[None]:
-    """For the start-up check, which comes before sharding, when all the gradients might not fit."""
+    """For the start-up check, where all the gradients might not fit. The first layer's pass through all."""
     inner = [
         weight for layer in trainee.layers[1:-1] for weight in layer.parameters() if weight.requires_grad
     ]

@@ -2,6 +2,7 @@ import pytest
 import torch
 from engine.paths import trainees
 
+from tuneoff.engine import PRESETS
 from tuneoff.engine.paths import affordable_tokens, memory, probing
 from tuneoff.engine.paths.fast_loss import PackedLoss
 from tuneoff.engine.paths.reference import PaddedLoss
@@ -27,7 +28,7 @@ def test_an_affordable_micro_batch_fits_the_free_memory_and_uses_much_of_it(monk
     free = 30_000_000
     monkeypatch.setattr(memory, "free_bytes", lambda _: free)
     trainee, _ = trainees.untrained(trainees.lively_model(num_hidden_layers=4, vocab_size=2000), method)
-    tokens = affordable_tokens(trainee, kind.logits_share)
+    tokens = affordable_tokens(trainee, kind(trainee, 8192), "AdamW")
     step = trainees.examples([40] * (tokens // 40))
     assert (
         0.4 * free
@@ -36,16 +37,24 @@ def test_an_affordable_micro_batch_fits_the_free_memory_and_uses_much_of_it(monk
     )
 
 
-def test_activation_checkpointing_and_sharding_afford_more_tokens(monkeypatch):
+def test_activation_checkpointing_sharding_and_a_lean_optimizer_afford_more_tokens(monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda _: 3_000_000)
 
-    def tokens(shards=1, **train):
+    def tokens(optimizer="AdamW", shards=1, **train):
         trainee, _ = trainees.untrained("llama", "full", **train)
         with probing(trainee):
-            return affordable_tokens(trainee, 1 / 3, shards)
+            return affordable_tokens(trainee, PackedLoss(trainee, 8192), optimizer, shards)
 
     assert tokens(activation_checkpointing=True) > 2 * tokens() > 0
     assert tokens(shards=4) > 1.3 * tokens()
+    assert tokens("Adafactor") > 1.3 * tokens()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("method", sorted(PRESETS.keys() - {"qlora", "trainable-tokens"}))
+def test_every_preset_can_be_measured(method):
+    trainee, _ = trainees.untrained("llama", method)
+    assert affordable_tokens(trainee, PaddedLoss(trainee, 100), "AdamW") == 100
 
 
 @pytest.mark.parametrize(("free", "cut"), [(10**9, False), (7 * 10**6, True)])

@@ -29,6 +29,8 @@ class Quirks:
     and the loss does not compare with other methods'."""
     own_noise: bool = False
     """It draws noise from a source of its own, so a layer that runs again computes something else."""
+    needs_range: bool = False
+    """Its adapter's inner values are too large for float16, so autocast must not put them in that type."""
     own_penalty: Callable[[], Tensor] | None = None
     """A term that the model adds to its own loss, which a path that computes the loss itself must add."""
     extra_penalty: Callable[[], Tensor] | None = None
@@ -57,6 +59,7 @@ def quirks_of(model: Any) -> Quirks:
         )
     return Quirks(
         own_noise=any(getattr(config, key, None) is not None for key in _OWN_NOISE_OPTIONS),
+        needs_range=config.peft_type == "DELORA",  # It divides by the norm of B, which starts at zero.
         extra_penalty=_lora_variant_penalty(tuner, config),
         after_update=tuner.update_and_allocate if getattr(config, "use_asa", False) else None,
     )

@@ -50,6 +50,8 @@ class Chooser:
     micro_batch_tokens: int | None = None
     compiled: bool = False
     """Whether the layers will be compiled for training, which fuses their norms anyway."""
+    sharded: bool = False
+    """Whether the layers will be sharded. FSDP's hooks come after the check, and wait on other streams."""
 
     def for_loss(self, trainee: Trainee) -> Choice[BudgetedLoss]:
         budget = self._budget(trainee)
@@ -79,7 +81,7 @@ class Chooser:
             "fused_norms": has_fused_norms(trainee),
             "prepack": has_room_to_copy(prepackable_layers(trainee), trainee.device),
             "merge": has_room_to_copy(bases, trainee.device),
-            "cuda_graphs": has_cuda_graphs(trainee),
+            "cuda_graphs": has_cuda_graphs(trainee) and not self.sharded,
         }
         return self._choose(plain, speedups, partial(generation_mismatch, trainee, self.probes), reference)
 

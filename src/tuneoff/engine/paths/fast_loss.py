@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,8 +45,6 @@ class _Targets:
 
 @dataclass(frozen=True)
 class PackedLoss:
-    logits_share: ClassVar[float] = 1 / 3
-
     trainee: Trainee
     micro_batch_tokens: int
     varlen: bool = False
@@ -102,6 +100,13 @@ class PackedLoss:
                     0, self.trainee.tensor(targets.owners), losses_N[self.trainee.tensor(targets.picks)]
                 )
         return losses
+
+    @property
+    def logits_at_once(self) -> int:
+        most = _CHUNK_LOGITS_ON_CPU if self.trainee.device.type == "cpu" else _CHUNK_LOGITS_ELSEWHERE
+        # Logits shrink with the micro-batch, so that one setting governs the memory of both.
+        rows = max(self.micro_batch_tokens // 3, _FEWEST_CHUNK_ROWS)
+        return min(most, rows * int(self.trainee.config.vocab_size))
 
     def within(self, tokens: int) -> "PackedLoss":
         return dataclasses.replace(self, micro_batch_tokens=tokens, recompute=True)
@@ -160,10 +165,7 @@ class PackedLoss:
         return _CrossEntropy.apply(logits_NV.float(), tokens_N)  # type: ignore[no-any-return]
 
     def _chunks(self, targets: _Targets) -> list[slice]:
-        most = _CHUNK_LOGITS_ON_CPU if self.trainee.device.type == "cpu" else _CHUNK_LOGITS_ELSEWHERE
-        # Logits shrink with the micro-batch, so that one setting governs the memory of both.
-        wanted = max(int(self.micro_batch_tokens * self.logits_share), _FEWEST_CHUNK_ROWS)
-        rows = min(most // self.trainee.config.vocab_size, wanted)
+        rows = self.logits_at_once // self.trainee.config.vocab_size
         count = len(targets.places)
         chunks = -(-count // max(rows, 1))
         size = -(-count // chunks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from torch import Tensor
 
@@ -26,8 +26,9 @@ class LossPath(Protocol):
 class BudgetedLoss(LossPath, Protocol):
     """A path whose memory follows from the size of its micro-batches."""
 
-    logits_share: ClassVar[float]
-    """The share of a micro-batch's tokens that have logits at one time."""
+    @property
+    def logits_at_once(self) -> int:
+        """The most logits that a full micro-batch holds at one time."""
 
     @property
     def micro_batch_tokens(self) -> int: ...

@@ -1,5 +1,6 @@
 """How much memory is free, and how large a micro-batch, a cache or a copy of the weights it can hold."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,13 +11,14 @@ import psutil
 import torch
 from torch import Tensor
 
+from tuneoff.engine.paths.interface import BudgetedLoss
 from tuneoff.engine.trainee import Trainee
 
 # The rest is for the backward pass's own tensors, and for gaps between the allocator's blocks.
 _STEP_SHARE_OF_FREE_MEMORY = 0.8
 _MEASURED_LENGTHS = (16, 48)
-# A float32 gradient and Adam's two moments.
-_BYTES_PER_TRAINED_WEIGHT = 12
+# Beside its gradient. Most optimizers keep two, as Adam does.
+_STATES_PER_WEIGHT = {"Adafactor": 0, "SGD": 1, "Muon": 1}
 # A 16-bit logit, and three float32 ones in the loss and its gradient.
 _BYTES_PER_LOGIT = 14
 _COPY_SHARE_OF_FREE_MEMORY = 0.3
@@ -24,20 +26,24 @@ _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
 
 
-def affordable_tokens(trainee: Trainee, logits_share: float, shards: int = 1) -> int:
-    """How many tokens a training pass can hold in the free memory. It is negative if not even the rest fits.
+def affordable_tokens(trainee: Trainee, path: BudgetedLoss, optimizer: str, shards: int = 1) -> int:
+    """The most tokens, up to the path's own budget, that a training pass can hold in the free memory.
 
     Args:
-        logits_share: the share of a pass's tokens that have logits at one time.
-        shards: how many devices share the gradients and the optimizer's state.
+        shards: how many devices will share the layers' weights, their gradients and the optimizer's state.
     """
     few, many = _MEASURED_LENGTHS
     for_few, for_many = (activation_bytes(trainee, length) for length in _MEASURED_LENGTHS)
     per_token = (for_many - for_few) / (many - few)
     trained = sum(weight.numel() for weight in trainee.trainable.values())
-    fixed = for_few - few * per_token + trained * _BYTES_PER_TRAINED_WEIGHT / shards
-    per_token += logits_share * trainee.config.vocab_size * _BYTES_PER_LOGIT
-    return int((free_bytes(trainee.device) - fixed) * _STEP_SHARE_OF_FREE_MEMORY / per_token)
+    state = trained * torch.float32.itemsize * (1 + _STATES_PER_WEIGHT.get(optimizer, 2)) / shards
+    sharded_away = sum(w.nbytes for layer in trainee.layers for w in layer.parameters()) * (1 - 1 / shards)
+    room = free_bytes(trainee.device) + sharded_away - state - (for_few - few * per_token)
+
+    def needed(tokens: int) -> float:
+        return tokens * per_token + path.within(tokens).logits_at_once * _BYTES_PER_LOGIT
+
+    return bisect_right(range(1, path.micro_batch_tokens + 1), room * _STEP_SHARE_OF_FREE_MEMORY, key=needed)
 
 
 @torch.enable_grad()
@@ -46,7 +52,8 @@ def activation_bytes(trainee: Trainee, length: int) -> int:
     kept: dict[int, torch.UntypedStorage] = {}
 
     def keep(tensor: Tensor) -> None:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        if tensor.layout == torch.strided:  # A sparse one is a method's weight, and has no single storage.
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)), trainee.autocast():
         trainee.model(input_ids=trainee.tensor(np.zeros((1, length), np.int64)), use_cache=False)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,8 +25,6 @@ _READ_THE_PROMPT = {"repetition_penalty", "no_repeat_ngram_size", "min_length"}
 
 @dataclass(frozen=True)
 class PaddedLoss:
-    logits_share: ClassVar[float] = 1.0
-
     trainee: Trainee
     micro_batch_tokens: int
 
@@ -61,6 +59,10 @@ class PaddedLoss:
             for index, predictions, labels in rows:
                 losses[index] = F.cross_entropy(predictions.float(), labels, reduction="sum")
         return losses
+
+    @property
+    def logits_at_once(self) -> int:
+        return self.micro_batch_tokens * int(self.trainee.config.vocab_size)
 
     def within(self, tokens: int) -> "PaddedLoss":
         return replace(self, micro_batch_tokens=tokens)

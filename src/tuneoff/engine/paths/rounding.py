@@ -36,7 +36,9 @@ class Expected:
     def mismatch(self, found: Sequence[Reading]) -> str | None:
         """Say how these readings differ from the reference's by more than rounding, if they do."""
         floor = max(_ALWAYS_ALLOWED, _epsilon(self._trainee))
-        for index, (share, what) in enumerate(self.differences(found)):
+        differences = self.differences(found)
+        del found  # It may be as large as the model, and so is each draw of noise.
+        for index, (share, what) in enumerate(differences):
             if share <= floor:
                 continue
             if not share <= min(_TIMES_THE_NOISE * self.noise[index], _NEVER_ALLOWED):
@@ -54,7 +56,7 @@ class Expected:
             with _rounding_otherwise(self._trainee, seed):
                 found = self._compute()
             draws.append([difference.share for difference in self.differences(found)])
-            del found  # It may be as large as the model.
+            del found
         return [max(shares) for shares in zip(*draws, strict=True)]
 
     @cached_property

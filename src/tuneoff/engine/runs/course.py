@@ -21,7 +21,7 @@ from tuneoff.store import Checkpoint, Checkpoints, Progress
 from tuneoff.toolkit import count_parameters, free_memory
 from tuneoff.toolkit.flops import flops_if_known
 
-# Where even this seems too much the estimate may be wrong, as with a lighter optimizer, so a try decides.
+# Smaller passes are slow and save little, so only running out of memory leads to them.
 _FEWEST_PLANNED_TOKENS = 256
 
 
@@ -30,7 +30,7 @@ def apply_method(run: Run, lr: float) -> None:
     spec = run.spec
     with run.phase("load"):
         run.trainee, _ = setup.make_trainable(run.trainee.model, spec.with_training(lr=lr))
-        if _is_sharded(run):  # Under the user's own torchrun, planning did not know that it would be.
+        if run.is_sharded:  # Under the user's own torchrun, planning did not know that it would be.
             sharding.vet_sharding(run.trainee, spec)
         if spec.train.prefix_text:
             setup.start_prefix_from_text(run.trainee, run.tokenizer, spec.train.prefix_text)
@@ -38,7 +38,9 @@ def apply_method(run: Run, lr: float) -> None:
         run.findings |= {"trainable_parameters": count.trainable, "total_parameters": count.total}
         length = round(run.data.splits["train"].lengths.mean())
         run.recorder.flops_per_token = flops_if_known(run.trainee.model, sequence_length=length)
-    with sharding.outer_layers_only(run.trainee) if _is_sharded(run) else nullcontext():
+    # The check holds two sets of gradients, and a lean optimizer's run has room for only one.
+    heavy = run.is_sharded or spec.method.peft_type is None
+    with sharding.outer_layers_only(run.trainee) if heavy else nullcontext():
         _ = run.loss_path
     # On a CPU the default is small anyway, and a size that varied would vary the last bits of the weights.
     if run.device.type != "cpu" and spec.train.micro_batch_tokens is None:
@@ -49,7 +51,7 @@ def apply_method(run: Run, lr: float) -> None:
     with run.phase("load"):
         if spec.train.compile:
             setup.compile_layers(run.trainee)
-        if _is_sharded(run):
+        if run.is_sharded:
             sharding.shard(run.trainee, run.team.size)
 
 
@@ -57,8 +59,8 @@ def fit_micro_batches(run: Run) -> None:
     """Cut the micro-batches to what the free memory holds, if the heaviest step would not fit."""
     loss, settings = run.loss_path, run.spec.train
     with run.phase("check"), probing(run.trainee):
-        shards = run.team.size if _is_sharded(run) else 1
-        tokens = affordable_tokens(run.trainee, loss.path.logits_share, shards)
+        shards = run.team.size if run.is_sharded else 1
+        tokens = affordable_tokens(run.trainee, loss.path, settings.optimizer, shards)
     heaviest = int(np.sort(run.data.splits["train"].lengths)[-settings.batch_size :].sum())
     if tokens < min(loss.path.micro_batch_tokens, heaviest):
         tokens = max(tokens, _FEWEST_PLANNED_TOKENS)
@@ -66,15 +68,11 @@ def fit_micro_batches(run: Run) -> None:
         run.note_shortage(f"Micro-batches were kept to {tokens:,} tokens, to fit the free memory.")
 
 
-def _is_sharded(run: Run) -> bool:
-    return run.team.size > 1 and run.spec.train.sharding == "fsdp"
-
-
 def start_training(run: Run, spec: RunSpec) -> Training:
     """`spec` is the run's own, or that of one of its trials."""
     path: Any = run.loss_path
     pass_tokens = None
-    if _is_sharded(run):
+    if run.is_sharded:
         # The loop then cuts the micro-batches itself, and no process may retry on its own.
         pass_tokens = min(run.team.collect([path.path.micro_batch_tokens]))
         path = dataclasses.replace(path.path, micro_batch_tokens=sys.maxsize)

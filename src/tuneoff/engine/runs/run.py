@@ -77,6 +77,10 @@ class Run:
         return [Tokens.of(split, index).ids for index in range(min(len(split), _PROBE_EXAMPLES))]
 
     @property
+    def is_sharded(self) -> bool:
+        return self.team.size > 1 and self.spec.train.sharding == "fsdp"
+
+    @property
     def validates_by_metric(self) -> bool:
         wanted = self.spec.train.validate_by == "metric" or self.trainee.quirks.rows_interact
         return wanted and self.metric.generates
@@ -169,7 +173,9 @@ class Run:
         spec, text = self.spec, np.concatenate(self._first_examples())
         longest = max(int(split.lengths.max()) for split in self.data.splits.values())
         probes = make_probes(self.trainee, text, longest + (spec.generate.max_new_tokens or 0))
-        return Chooser(spec.backend, probes, spec.train.micro_batch_tokens, spec.train.compile)
+        return Chooser(
+            spec.backend, probes, spec.train.micro_batch_tokens, spec.train.compile, self.is_sharded
+        )
 
     def _note_choice(self, job: str, choice: Choice[Any]) -> None:
         self.findings["backend"][job] = choice.name

@@ -59,7 +59,9 @@ def _learns(toy: Toy, method: str = "lora", amp: str = "auto", **model: str) -> 
     start = _loss(toy.run(train=_UNTRAINED))
     exact = _loss(toy.run(candidates=[method]))
     run = toy.run(candidates=[method], model=model, train={"amp": amp})
-    _require("float16" not in run.read_result().fallbacks, "the model overflowed, and ran in float32")
+    fallbacks = run.read_result().fallbacks
+    for key in fallbacks.keys() & {"float16", "train", "generate"}:
+        raise TuneoffError(f"the run fell back ({key}): {fallbacks[key]}")
     seen = f"the loss fell from {start:.2f} to {_loss(run):.2f}"
     _require(
         start - _loss(run) > _LEAST_SHARE_LEARNT * abs(start - exact),
