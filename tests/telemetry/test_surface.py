@@ -14,7 +14,10 @@ def test_the_public_names_stay():
         *("package_versions", "other_gpu_processes"),
     }
     members = {name for name in dir(telemetry.Recorder("unused")) if not name.startswith("_")}
-    assert members == {"step", "phase", "log", "flush", "summary", "state", "smoothed", "flops_per_token"}
+    assert members == {
+        *("step", "phase", "log", "flush", "summary", "state", "smoothed", "flops_per_token"),
+        "reset_peak_memory",
+    }
 
 
 def test_the_recorders_parameters_stay():
