@@ -11,6 +11,7 @@ from tuneoff.cli import output
 from tuneoff.cli.doctor import doctor
 from tuneoff.cli.export import export
 from tuneoff.cli.options import (
+    Force,
     Json,
     Margin,
     MaxForgetting,
@@ -119,6 +120,9 @@ def run(
     prepare: Annotated[
         bool, typer.Option("--prepare", help="Start nothing, and list the runs that your own launcher can.")
     ] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Apply `keep` to earlier commands' runs too, and delete weights.")
+    ] = False,
 ) -> None:
     """Run a study and print the verdict. Running it again does only what is new."""
     from tuneoff.study import prepare_study, run_study
@@ -127,12 +131,20 @@ def run(
         with output.guarded(as_json):
             if budget or ray:
                 raise InputError("--prepare starts no run, so it takes neither --budget nor --ray.")
-            folders = prepare_study(study, out, overrides=overrides or (), retry_failed=retry_failed)
+            folders = prepare_study(
+                study, out, overrides=overrides or (), retry_failed=retry_failed, prune=prune
+            )
         output.show_paths("runs", folders, as_json)
         return
     with output.guarded(as_json):
         comparison = run_study(
-            study, out, overrides=overrides or (), retry_failed=retry_failed, budget=budget, ray=ray
+            study,
+            out,
+            overrides=overrides or (),
+            retry_failed=retry_failed,
+            prune=prune,
+            budget=budget,
+            ray=ray,
         )
     output.show_comparison(comparison, as_json)
     if any(row and row.status != "done" for row in (*comparison.candidates, comparison.baseline)):
@@ -154,6 +166,7 @@ def compare(
     peft_results: Annotated[
         Path | None, typer.Option(metavar="OUT", help="Also write the runs here as PEFT's result files.")
     ] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Print the verdict and the table from stored runs, or from PEFT's result files."""
@@ -170,7 +183,7 @@ def compare(
             max_forgetting=max_forgetting,
         )
         if peft_results:
-            for file in write_peft_results(*paths, out=peft_results, metric=metric):
+            for file in write_peft_results(*paths, out=peft_results, metric=metric, force=force):
                 output.mention(f"Wrote {file}")
     output.show_comparison(comparison, as_json)
 
@@ -189,6 +202,7 @@ def report(
     max_memory: MaxMemory = None,
     max_size: MaxSize = None,
     max_forgetting: MaxForgetting = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Write a report as one file that works offline."""
@@ -198,6 +212,7 @@ def report(
         file = write_report(
             *paths,
             out=out,
+            force=force,
             metric=metric,
             margin=margin,
             prefer=prefer,

@@ -16,6 +16,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in train.steps=100."),
 ]
+Force = Annotated[bool, typer.Option("--force", help="Replace a file that tuneoff did not write.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 Metric = Annotated[str | None, typer.Option(metavar="NAME", help="Show the scores stored under this.")]

@@ -81,8 +81,13 @@ def compare_runs(
     )
 
 
-def write_peft_results(*paths: StrPath, out: StrPath, metric: str | None = None) -> list[Path]:
-    """Write the runs that have ended as PEFT's result files, in its folders under `out`."""
+def write_peft_results(
+    *paths: StrPath, out: StrPath, metric: str | None = None, force: bool = False
+) -> list[Path]:
+    """Write the runs that have ended as PEFT's result files, in its folders under `out`.
+
+    A result that tuneoff did not write is replaced only with `force`.
+    """
     runs = [
         ScoredRun(entry.name, folder, run.metric, None if run.scores is None else float(run.scores.mean()))
         for entry in _gather(paths, metric).entries
@@ -92,7 +97,7 @@ def write_peft_results(*paths: StrPath, out: StrPath, metric: str | None = None)
     ]
     if not runs:
         raise InputError("--peft-results: no run of tuneoff's has ended here. Name a study's folder.")
-    return write_results(runs, Path(out))
+    return write_results(runs, Path(out), force)
 
 
 def _gather(paths: Sequence[StrPath], metric: str | None) -> Evidence:

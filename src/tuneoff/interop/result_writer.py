@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from tuneoff.errors import InputError
-from tuneoff.files import digest, write_json
+from tuneoff.files import digest, read_json, value_at, write_json
 from tuneoff.interop.result_document import MAIN_BRANCH, ScoredRun, result_document
 
 _MOST_NAME_BYTES = 160
 
 
-def write_results(runs: Iterable[ScoredRun], out: Path) -> list[Path]:
+def write_results(runs: Iterable[ScoredRun], out: Path, force: bool = False) -> list[Path]:
     """Write one file for each run, and return their paths. Nothing is written if any run cannot be."""
     documents: dict[Path, dict[str, Any]] = {}
     taken: set[str] = set()  # In one letter case, as on Windows and macOS.
@@ -29,12 +29,25 @@ def write_results(runs: Iterable[ScoredRun], out: Path) -> list[Path]:
         stem = next((name for name in (stem, seeded) if f"{folder}/{name}".casefold() not in taken), unique)
         taken.add(f"{folder}/{stem}".casefold())
         documents[out / folder / f"{stem}.json"] = document
+    if not force and (foreign := next(filter(_is_foreign, documents), None)):
+        raise InputError(
+            f"{foreign} is not a result of tuneoff's. Name another folder, or replace it with --force."
+        )
     for path, document in documents.items():
         try:
             write_json(path, document)
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from None
     return list(documents)
+
+
+def _is_foreign(path: Path) -> bool:
+    try:
+        return value_at(read_json(path), "meta_info", "tuneoff") is None
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except (OSError, ValueError, RecursionError):
+        return True
 
 
 def _place(document: dict[str, Any]) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Write a report to a file."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,14 @@ _FORMATS: dict[str, Callable[[Document], str]] = {
     ".md": render_markdown,
     ".csv": render_csv,
 }
+_MOST_BYTES_READ = 1 << 22
+# How a page, a Markdown file and a CSV file begin, also those of earlier releases.
+_OUR_REPORTS = re.compile(
+    rb"\s*<!doctype html>.*? \xc2\xb7 tuneoff</title>"
+    rb"|# (?>.*?\n## Provenance\r?\n).*?\ntuneoff report "
+    rb'|"name","kind","status","(verdict|steps)",',
+    re.DOTALL,
+)
 
 
 def write_report(
@@ -27,14 +36,15 @@ def write_report(
     metric: str | None = None,
     margin: float | None = None,
     prefer: Preference = "memory",
+    force: bool = False,
     **limits: Any,
 ) -> Path:
     """Report on study folders, run folders, PEFT's result files, and telemetry logs or folders of them.
 
-    The extension of `out` chooses the format: .html, .md or .csv. The other arguments are those of
-    `compare_runs`.
+    The extension of `out` chooses the format: .html, .md or .csv. A file that is not one of tuneoff's
+    reports is replaced only with `force`. The other arguments are those of `compare_runs`.
     """
-    target = _checked(out, paths)
+    target = _checked(out, paths, force)
     if not paths:
         raise InputError("Name at least one folder of stored runs, or a telemetry log.")
     found = {path: logs_at(Path(path)) for path in paths}
@@ -48,22 +58,35 @@ def write_report(
     return _write(Document(comparison, logs, metric_was_named=metric is not None), target)
 
 
-def save_report(comparison: Comparison, out: StrPath) -> Path:
+def save_report(comparison: Comparison, out: StrPath, *, force: bool = False) -> Path:
     """As `write_report`, for a comparison that is already made."""
-    return _write(Document(comparison), _checked(out, comparison.sources))
+    return _write(Document(comparison), _checked(out, comparison.sources, force))
 
 
-def _checked(out: StrPath, sources: Sequence[StrPath]) -> Path:
+def is_foreign(path: Path) -> bool:
+    """Whether a file is there that holds something, and is not one of tuneoff's reports."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file:
+        return not _OUR_REPORTS.match(file.read(_MOST_BYTES_READ))
+
+
+def _checked(out: StrPath, sources: Sequence[StrPath], force: bool) -> Path:
     path = Path(out)
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
+        foreign = not force and is_foreign(path)
     except OSError as error:
         raise _unwritable(path, error) from None
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"{path}: the extension chooses the format. End the name in .html, .md or .csv.")
     if path.resolve() in {Path(source).resolve() for source in sources}:
         raise InputError(f"{path} is one of the inputs. Write the report to another file.")
+    if foreign:
+        raise InputError(
+            f"{path} is not one of tuneoff's reports. Name another file, or replace it with --force."
+        )
     return path
 
 

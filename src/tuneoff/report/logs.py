@@ -13,9 +13,9 @@ from tuneoff.report.table import MEASURES, Measure, Row, Table, table_of
 from tuneoff.report.text import format_count
 from tuneoff.report.traces import Trace, number, trace_of_log
 from tuneoff.store import RunFolder, StudyFolder
-from tuneoff.telemetry import MetricsLog, read_log
+from tuneoff.telemetry import MetricsLog
 from tuneoff.telemetry.console import format_seconds
-from tuneoff.telemetry.log import is_log
+from tuneoff.telemetry.log import is_log, read_runs
 
 _MEASURES = {
     measure.key: measure
@@ -60,14 +60,21 @@ def logs_at(path: Path) -> list[Path]:
 
 
 def read_logs(paths: Sequence[Path]) -> tuple[Log, ...]:
-    read = {path: read_log(path) for path in dict.fromkeys(path.resolve() for path in paths)}
+    """One for each run of each file."""
+    read = {path: _runs_with_rows(path) for path in dict.fromkeys(path.resolve() for path in paths)}
+    names = _names({path: runs[-1] for path, runs in read.items()})
     logs = []
-    for name, (path, log) in zip(_names(read), read.items(), strict=True):
-        if not (log.windows or log.events or log.phases):
-            raise InputError(f"{path} holds no steps yet. Wait for its first row, or name another log.")
-        trace = trace_of_log(log)
-        logs.append(Log(name, path, trace, _values(log, trace), closed=log.summary is not None))
+    for name, (path, runs) in zip(names, read.items(), strict=True):
+        for place, log in enumerate(runs, 1):
+            trace, own_name = trace_of_log(log), f"{name} ({place} of {len(runs)})" if runs[1:] else name
+            logs.append(Log(own_name, path, trace, _values(log, trace), closed=log.summary is not None))
     return tuple(logs)
+
+
+def _runs_with_rows(path: Path) -> list[MetricsLog]:
+    if runs := [log for log in read_runs(path) if log.windows or log.events or log.phases]:
+        return runs
+    raise InputError(f"{path} holds no steps yet. Wait for its first row, or name another log.")
 
 
 def log_table(logs: Sequence[Log]) -> Table:

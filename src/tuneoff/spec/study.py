@@ -231,7 +231,9 @@ class Study(Section):
     margin: NonNegative = 0.03
     """A difference that does not matter, in the metric's own units."""
     keep: Literal["all", "best", "none"] = "all"
-    """Whose weights stay on disk: every final run's, each candidate's best on validation, or none."""
+    """Whose weights stay on disk: every final run's, each candidate's best on validation, or none.
+
+    Weights that an earlier command kept are deleted only by `run --prune`."""
     backend: Literal["auto", "fast", "reference"] = "auto"
     """`auto` takes the fast path where it passes the start-up check; `fast` fails where it does not."""
     hang_seconds: Positive = 120

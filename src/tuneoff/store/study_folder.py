@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tuneoff.errors import InputError
-from tuneoff.files import digest, remove_unfinished, why_unwritable
+from tuneoff.files import digest, read_json, remove_unfinished, why_unwritable
 from tuneoff.spec import RunSpec
 from tuneoff.store.records import Manifest, Record
 from tuneoff.store.run_folder import RunFolder
@@ -41,6 +41,13 @@ class StudyFolder:
 
     def exists(self) -> bool:
         return (self.path / "study.json").is_file()
+
+    def has_foreign_manifest(self) -> bool:
+        """Whether `study.json` is someone's own file. One that is garbled, beside stored runs, is ours."""
+        try:
+            return self.exists() and "format_version" not in read_json(self.path / "study.json")
+        except (ValueError, TypeError, RecursionError):
+            return not self.runs()
 
     @contextmanager
     def claimed(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from tuneoff.errors import InputError
 from tuneoff.files import StrPath, digest
 from tuneoff.interop import fit_columns, read_experiments
 from tuneoff.report import format_duration, save_report
+from tuneoff.report.api import is_foreign
 from tuneoff.spec import Study, StudyLike, load_study
 from tuneoff.spec.load import as_list
 from tuneoff.store import StudyFolder
@@ -36,6 +37,7 @@ def run_study(
     *,
     overrides: Iterable[str] = (),
     retry_failed: bool = False,
+    prune: bool = False,
     budget: str | float | None = None,
     ray: str | None = None,
     quiet: bool = False,
@@ -47,6 +49,7 @@ def run_study(
 
     Args:
         study: also one of PEFT's experiment folders, or a tree of them.
+        prune: apply `keep` to the runs of earlier calls too, which deletes weights that they kept.
         budget: the time to fit the study to, in seconds or as text such as "2h".
         ray: the address of a Ray cluster that is to carry out the runs.
     """
@@ -63,7 +66,9 @@ def run_study(
         _runs_at_once(plan, launcher)
         if seconds:
             plan = _within_budget(plan, seconds, dispatcher)
-        dispatcher.work_off(Runner(plan, dispatcher.ledger, command).agenda)
+        runner = Runner(plan, dispatcher.ledger, display, command, prune=prune)
+        dispatcher.work_off(runner.agenda)
+        runner.mention_surplus_weights()
         if not dispatcher.ledger.attempted:
             display.say("Nothing new to run: every run of this study is stored.")
         comparison = compare_runs(folder.path)
@@ -77,6 +82,7 @@ def prepare_study(
     *,
     overrides: Iterable[str] = (),
     retry_failed: bool = False,
+    prune: bool = False,
     quiet: bool = False,
 ) -> list[Path]:
     """The folders of the runs that can start now, each ready for `python -m tuneoff.worker`.
@@ -87,7 +93,9 @@ def prepare_study(
     folder = StudyFolder(Path(out).absolute())
     with Display(quiet=quiet) as display, _planned(study, overrides, folder, display) as plan:
         ledger = Ledger(folder, retry_failed=retry_failed)
-        specs = ledger.waiting(Runner(plan, ledger, _command(study, out, overrides)).agenda().ready)
+        runner = Runner(plan, ledger, display, _command(study, out, overrides), prune=prune)
+        specs = ledger.waiting(runner.agenda().ready)
+        runner.mention_surplus_weights()
         for spec in specs:
             ledger.run_for(spec).reset(spec)
         return [ledger.run_for(spec).path for spec in specs]
@@ -123,6 +131,7 @@ def _planned(
     """The audited plan, with the folder claimed for it."""
     study, warnings = _load(given, overrides)
     task = load_task(study.data)
+    _vet_out(study, folder)
     with folder.claimed(on_wait=partial(display.say, f"Waiting for another command to leave {folder.path}.")):
         display.say("Checking the data and the candidates.")
         plan = _without_errors(_plan(study, task, folder, warnings))
@@ -131,6 +140,20 @@ def _planned(
         for problem in plan.problems:
             display.warn(problem.message)
         yield plan
+
+
+def _vet_out(study: Study, folder: StudyFolder) -> None:
+    """Refuse a folder in which the study would replace a file of the user's, or change a model."""
+    cure = "Name a folder of the study's own with --out."
+    models = [study.model.name, *(candidate.model.get("name") for candidate in study.candidates)]
+    if any(name and Path(str(name)).resolve() == folder.path.resolve() for name in models):
+        raise InputError(f"{folder.path} holds the model, which the study's files would change. {cure}")
+    with suppress(OSError):  # Claiming the folder says what is wrong with it.
+        if folder.has_foreign_manifest() or is_foreign(folder.report):
+            name = "study.json" if folder.has_foreign_manifest() else folder.report.name
+            raise InputError(
+                f"{folder.path} has a {name} that tuneoff did not write, and would replace. {cure}"
+            )
 
 
 def _load(given: StudyLike, overrides: Iterable[str]) -> tuple[Study, tuple[Problem, ...]]:

@@ -1,24 +1,37 @@
 """What a plan asks for next, given what its folder holds: searches first, then the final runs."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuneoff.files import remove
+from tuneoff.files import remove, size_bytes
 from tuneoff.spec import RunSpec
 from tuneoff.store import Manifest, PlannedCandidate
 from tuneoff.study.dispatch import Agenda, Ledger
+from tuneoff.study.progress import Display
 from tuneoff.study.selection import best_on_validation
+from tuneoff.telemetry.console import format_bytes
 
 if TYPE_CHECKING:
     from tuneoff.study.plan import CandidatePlan, Plan
 
 
 class Runner:
-    """`command` is how this study was started, for the report to repeat."""
+    """Follows a plan through its folder.
 
-    def __init__(self, plan: "Plan", ledger: Ledger, command: tuple[str, ...] = ()) -> None:
+    Args:
+        command: how this study was started, for the report to repeat.
+        prune: whether `keep` also deletes weights that an earlier command kept.
+    """
+
+    def __init__(
+        self, plan: "Plan", ledger: Ledger, display: Display, command: tuple[str, ...], *, prune: bool
+    ) -> None:
         self.plan = plan
         self.ledger = ledger
+        self.display = display
         self.command = command
+        self.prune = prune
+        self._surplus: set[Path] = set()
 
     def agenda(self) -> Agenda:
         """Also brings the manifest and the kept weights up to date, so that `compare` works at any moment."""
@@ -74,8 +87,31 @@ class Runner:
         keep = self.plan.study.keep
         if keep == "all":
             return
-        results = {self.ledger.run_for(spec): self.ledger.result(spec) for spec in finals}
+        results = {spec.id: self.ledger.result(spec) for spec in finals}
         best = best_on_validation(results, self.plan.baseline.metric.higher_is_better)
-        for folder, result in results.items():
-            if result.status != "pending" and (keep == "none" or folder != best):
-                remove(folder.weights)
+        for spec in finals:
+            weights = self.ledger.run_for(spec).weights
+            if (
+                results[spec.id].status == "pending"
+                or (keep, spec.id) == ("best", best)
+                or not weights.exists()
+            ):
+                continue
+            if spec.id in self.ledger.attempted:
+                remove(weights)
+            elif self.prune:
+                self.display.say(
+                    f"Deleting the weights of {spec.label} ({format_bytes(size_bytes(weights))})."
+                )
+                remove(weights)
+            else:
+                self._surplus.add(weights)
+
+    def mention_surplus_weights(self) -> None:
+        """Say what `keep` would delete, had this command trained it."""
+        if self._surplus:
+            size = format_bytes(sum(map(size_bytes, self._surplus)))
+            self.display.say(
+                f"`keep: {self.plan.study.keep}` leaves {size} of weights from earlier commands in place. "
+                "Add --prune to delete them."
+            )

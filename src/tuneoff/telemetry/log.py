@@ -1,13 +1,13 @@
 """The log's format: append-only JSON Lines, in which `_kind` tells headers, windows, events and phases apart.
 
-Every Recorder that opens the file adds a header with the step it starts from. That cancels what the file
-held beyond this step, so a resume never has to rewrite it.
+Every Recorder that opens the file adds a header with the step it starts from. From step 0, that begins a new
+run. From a later one, it cancels what the run held beyond this step, so a resume rewrites nothing.
 """
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,7 +24,7 @@ _HEADER_START = b'{"_kind": "header"'
 
 @dataclass(frozen=True)
 class MetricsLog:
-    """A log as it stands. `header` is the latest Recorder's; `summary` is None until that one has closed."""
+    """A run as it stands. `header` is the latest Recorder's; `summary` is None until that one has closed."""
 
     header: Row
     windows: list[Row]
@@ -33,27 +33,37 @@ class MetricsLog:
     summary: Summary | None
 
 
-def read_metrics(path: StrPath) -> list[Row]:
-    """The window rows of a log, in step order. After a resume the newer rows win."""
-    return read_log(path).windows
+def read_metrics(path: StrPath, run: int = -1) -> list[Row]:
+    """The window rows of a run, in step order. After a resume the newer rows win."""
+    return read_log(path, run).windows
 
 
-def read_log(path: StrPath) -> MetricsLog:
-    """All of a log, also while it is being written."""
-    header: Row = {}
-    summary = None
-    rows: dict[str, list[Row]] = {"window": [], "event": [], "phase": []}
+def read_log(path: StrPath, run: int = -1) -> MetricsLog:
+    """All of one run, also while it is being written. `run` counts from 0, and -1 is the latest."""
+    runs = read_runs(path)
+    if not -len(runs) <= run < len(runs):
+        raise InputError(f"{path} has no run {run}. Its runs are numbered from 0 to {len(runs) - 1}.")
+    return runs[run]
+
+
+def read_runs(path: StrPath) -> list[MetricsLog]:
+    """Every run of a log, oldest first. Each Recorder that starts from step 0 begins a new one."""
+    runs = [MetricsLog({}, [], [], [], None)]
     with _explained(path):
         for kind, row in _read_rows(path):
-            if kind == "header":
-                header, summary = row, None
+            log = runs[-1]
+            rows = {"window": log.windows, "event": log.events, "phase": log.phases}
+            if kind == "header" and log.header and not row["step"]:
+                runs.append(MetricsLog(row, [], [], [], None))
+            elif kind == "header":
                 for kept in rows.values():
-                    kept[:] = [old for old in kept if old["step"] <= row["step"]] if row["step"] else []
+                    kept[:] = [old for old in kept if old["step"] <= row["step"]]
+                runs[-1] = replace(log, header=row, summary=None)
             elif kind == "summary":
-                summary = Summary.from_dict(row)
+                runs[-1] = replace(log, summary=Summary.from_dict(row))
             elif kind in rows:
                 rows[kind].append(row)
-    return MetricsLog(header, rows["window"], rows["event"], rows["phase"], summary)
+    return runs
 
 
 def is_log(path: Path) -> bool:

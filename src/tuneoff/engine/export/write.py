@@ -73,7 +73,7 @@ def _as_trained(trained: Trained, folder: Path) -> Written:
 def _merged(trained: Trained, folder: Path, metric: Metric | None) -> Written:
     model = trained.spec.model
     dtype = "float16" if (model.dtype, model.compute_dtype) == ("int8", "auto") else model.float_type
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".", suffix=".partial") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         adapter = Path(scratch)
         weights.copy_weights(trained, adapter)
         try:

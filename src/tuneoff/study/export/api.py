@@ -11,9 +11,9 @@ from tuneoff.files import (
     StrPath,
     from_json,
     read_json,
-    replacing,
     size_bytes,
     to_json,
+    why_unwritable,
     write_json,
     write_text,
 )
@@ -21,6 +21,7 @@ from tuneoff.report import printable
 from tuneoff.spec import ModelSettings, anchored_metric
 from tuneoff.study.export.card import file_name, model_card
 from tuneoff.study.export.source import base_model, choose_run
+from tuneoff.study.export.staging import staged
 from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric
 from tuneoff.telemetry.console import format_bytes
 
@@ -114,7 +115,7 @@ def export(
     from tuneoff.engine.export import write_export
 
     try:
-        with replacing(out) as scratch:
+        with staged(out) as scratch:
             written = write_export(chosen.run, model, scratch, merge=merge, metric=scorer)
             notes = (*chosen.notes, *written.notes, *([_merge_note(written, model, scored_by)] * dequantizes))
             write_text(scratch / "README.md", model_card(comparison, chosen, model, written, notes, push))
@@ -123,8 +124,10 @@ def export(
             for weights in scratch.glob("*.safetensors"):
                 shutil.copymode(scratch / _RECORD, weights)  # They are written for their owner alone.
             _vet_out(out, force)  # Minutes may have passed.
-    except OSError as error:
-        raise InputError(f"Cannot export to {out}: {error}. Choose another folder, or make room.") from error
+    except Exception as error:  # safetensors and tokenizers report a full disk in their own kinds of error.
+        if not (reason := why_unwritable(error) or (isinstance(error, OSError) and error)):
+            raise
+        raise InputError(f"Cannot export to {out}: {reason}. Choose another folder, or make room.") from error
     exported = Exported(
         path=str(out),
         kind=written.kind,
