@@ -16,11 +16,11 @@ from peft import LoraConfig, get_peft_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tuneoff.engine.paths import attention, make_probes, probing, rounding
-from tuneoff.engine.paths.check import generation_mismatch, loss_check, nudged
-from tuneoff.engine.paths.fast_generation import PackedGeneration
-from tuneoff.engine.paths.fast_loss import PackedLoss
-from tuneoff.engine.setup import as_trainee
+from tuneoff.backends import attention, make_probes, probing, rounding
+from tuneoff.backends.check import generation_mismatch, loss_check, nudged
+from tuneoff.backends.fast_generation import PackedGeneration
+from tuneoff.backends.fast_loss import PackedLoss
+from tuneoff.model.setup import as_loaded
 from tuneoff.spec import TrainSettings
 from tuneoff.toolkit import best_device
 
@@ -89,16 +89,16 @@ def row(name, dtype):
     bare = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, use_kernels=False).to(best_device())
     torch.manual_seed(0)
     model = get_peft_model(bare, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
-    trainee = as_trainee(model, TrainSettings(amp=dtype != "float32" and dtype))
-    probes = make_probes(trainee, np.array(AutoTokenizer.from_pretrained(name)(TEXT).input_ids), 40)
+    loaded = as_loaded(model, TrainSettings(amp=dtype != "float32" and dtype))
+    probes = make_probes(loaded, np.array(AutoTokenizer.from_pretrained(name)(TEXT).input_ids), 40)
     jobs = {
-        "loss": (loss_check(trainee, probes), PackedLoss(trainee, 1024, fused_norms=True)),
+        "loss": (loss_check(loaded, probes), PackedLoss(loaded, 1024, fused_norms=True)),
         "logits": (
-            lambda path: generation_mismatch(trainee, probes, path),
-            PackedGeneration(trainee, 2, 1024, fused_norms=True),
+            lambda path: generation_mismatch(loaded, probes, path),
+            PackedGeneration(loaded, 2, 1024, fused_norms=True),
         ),
     }
-    with probing(trainee), nudged(trainee), WideProducts() if trainee.device.type == "cpu" else nullcontext():
+    with probing(loaded), nudged(loaded), WideProducts() if loaded.device.type == "cpu" else nullcontext():
         for job, (mismatch, path) in jobs.items():
             cells, caught = zip(*(judged(mismatch, path, fault) for fault in FAULTS.values()), strict=True)
             print(f"| {name} | {dtype} | {job} | {' | '.join(cells)} |", flush=True)

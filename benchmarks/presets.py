@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from tuneoff import engine, tasks
+from tuneoff import tasks
+from tuneoff.jobs.execute import execute
+from tuneoff.model import PRESETS
 from tuneoff.spec import load_study
 from tuneoff.store import Result, StudyFolder
 from tuneoff.study.plan import make_plan
@@ -40,7 +42,7 @@ class Trial:
 
     @property
     def row(self) -> str:
-        preset, result = engine.PRESETS[self.name], self.result
+        preset, result = PRESETS[self.name], self.result
         sizes = [f"{preset.lr:g}", f"{result.trainable_parameters:,}"]
         losses = [f"{loss:.2f}" for loss in (self.loss_before, result.validation_loss)]
         paths = [result.backend.train, result.backend.generate]
@@ -52,7 +54,7 @@ def table_row(cells: list[str]) -> str:
 
 
 def try_preset(name: str) -> Trial:
-    overrides = [*SETTINGS, f"candidates=[{name}]", f"train.lr={engine.PRESETS[name].lr}"]
+    overrides = [*SETTINGS, f"candidates=[{name}]", f"train.lr={PRESETS[name].lr}"]
     study = load_study(str(files("tuneoff") / "demo/study.yaml"), overrides)
     with tempfile.TemporaryDirectory() as scratch:
         out = StudyFolder(Path(scratch))
@@ -61,7 +63,7 @@ def try_preset(name: str) -> Trial:
             sys.exit(candidate.error)
         folder = out.run_for(candidate.spec)
         folder.reset(candidate.spec)
-        result = engine.execute(folder)
+        result = execute(folder)
         if result.status != "done":
             sys.exit(f"{name}: {result.status}: {result.cause}")
         events = read_log(folder.metrics).events
@@ -79,10 +81,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("presets", nargs="*", metavar="PRESET")
     chosen = parser.parse_args().presets
-    if unknown := set(chosen) - engine.PRESETS.keys():
+    if unknown := set(chosen) - PRESETS.keys():
         parser.error(f"no such preset: {', '.join(sorted(unknown))}")
     trials = []
-    for name in chosen or engine.PRESETS:
+    for name in chosen or PRESETS:
         trials.append(trial := try_preset(name))
         print(trial.row, *dict.fromkeys(trial.result.fallbacks.values()), flush=True)
     if not chosen:

@@ -19,8 +19,8 @@ from pathlib import Path
 from statistics import fmean, variance
 
 from benchmarks.works import add_study_arguments, tuned
-from tuneoff import engine
 from tuneoff.files import remove
+from tuneoff.jobs.execute import execute
 from tuneoff.spec import load_study
 from tuneoff.store import StudyFolder
 from tuneoff.study.plan import make_plan
@@ -34,7 +34,7 @@ def carry_out(spec, out):
     folder = out.run_for(spec)
     if (result := folder.read_result()).status in ("pending", "canceled"):
         folder.reset(spec)
-        result = engine.execute(folder)
+        result = execute(folder)
         remove(folder.weights)
         free_memory()
     if result.status not in ("done", "diverged"):

@@ -62,8 +62,8 @@ def one_scripted_run(run, search):
         import trl.trainer.sft_trainer  # noqa: F401
 
         from benchmarks.speed import rivals
-    from tuneoff.engine import search_sample_size, search_stretches
-    from tuneoff.engine.examples import Tokens, step_order
+    from tuneoff.jobs.search import search_sample_size, search_stretches
+    from tuneoff.model.examples import Tokens, step_order
     from tuneoff.tasks import Tokenized
 
     spec = run.read_spec()

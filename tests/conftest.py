@@ -59,7 +59,7 @@ def study(llama, colours):
 @pytest.fixture
 def workers_here(monkeypatch):
     """Runs are carried out in the test's own process. Yields the labels of those that were started."""
-    from tuneoff import engine
+    from tuneoff.jobs.execute import execute
 
     started = []
 
@@ -71,7 +71,7 @@ def workers_here(monkeypatch):
 
     def start(_, spec, folder):
         started.append(spec.label)
-        engine.execute(folder)
+        execute(folder)
         return Ended()
 
     monkeypatch.setattr("tuneoff.study.launch.LocalLauncher.start", start)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from tuneoff import engine, tasks
+from tuneoff import tasks
+from tuneoff.jobs.execute import execute
 from tuneoff.spec import load_study
 from tuneoff.spec.section import merge
 from tuneoff.store import RunFolder, StudyFolder
@@ -60,7 +61,7 @@ def prepared_run(settings, out, seed=0, role="final"):
 def run_here(settings, out, seed=0):
     """Carry out the first candidate's run in this process, which spares a worker's start-up."""
     folder = prepared_run(settings, out, seed)
-    return folder, engine.execute(folder)
+    return folder, execute(folder)
 
 
 def saved_weights(folder):

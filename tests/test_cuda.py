@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tuneoff import run_study
-from tuneoff.engine import PRESETS, precision
+from tuneoff.model import PRESETS, precision
 from tuneoff.toolkit import free_memory, limit_memory
 
 import studies

@@ -23,10 +23,10 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from benchmarks.speed import ours, rivals
-from tuneoff.engine.examples import Tokens
-from tuneoff.engine.faults import describe, is_out_of_memory
-from tuneoff.engine.paths import Request
-from tuneoff.engine.paths.drafts import Drafter
+from tuneoff.backends import GenerationRequest
+from tuneoff.backends.drafts import Drafter
+from tuneoff.model.examples import Tokens
+from tuneoff.model.faults import describe, is_out_of_memory
 from tuneoff.store import StudyFolder
 from tuneoff.study.doctor.toy import Toy, byte_tokenizer
 from tuneoff.tasks import Tokenized
@@ -118,7 +118,10 @@ def requests():
     """A random model has no end to its answers, so each request gets a length of its own."""
     random = np.random.default_rng(1)
     limits = random.lognormal(np.log(MEDIAN_OUTPUT_TOKENS), 0.45, PROMPTS).clip(1, MOST_OUTPUT_TOKENS)
-    return [Request(random.integers(1, 257, random.integers(*PROMPT_TOKENS)), int(limit)) for limit in limits]
+    return [
+        GenerationRequest(random.integers(1, 257, random.integers(*PROMPT_TOKENS)), int(limit))
+        for limit in limits
+    ]
 
 
 def our_generation(folder, **changes):

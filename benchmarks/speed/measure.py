@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.speed import ours, rivals
 from benchmarks.speed.table import WORKS
-from tuneoff.engine.examples import Tokens, step_order
+from tuneoff.model.examples import Tokens, step_order
 from tuneoff.store import RunFolder, StudyFolder
 from tuneoff.tasks import Tokenized
 

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 
 from peft import load_peft_weights, set_peft_model_state_dict
 
-from tuneoff.engine.paths import Request
-from tuneoff.engine.runs.course import apply_method, start_training
-from tuneoff.engine.runs.run import Run
-from tuneoff.engine.team import ALONE
+from tuneoff.backends import GenerationRequest
+from tuneoff.jobs.course import apply_method, start_training
+from tuneoff.jobs.run import Run
 from tuneoff.spec import load_study
 from tuneoff.store import StudyFolder
 from tuneoff.study.plan import make_plan
 from tuneoff.tasks import load_task
 from tuneoff.telemetry import Recorder
 from tuneoff.toolkit import best_device, count_parameters, device_name, measure_peak_flops, peak_memory
+from tuneoff.train.distributed import SINGLE_PROCESS
 
 
 def prepare(work, folder, overrides):
@@ -27,7 +27,7 @@ def prepare(work, folder, overrides):
     if work.generate and not (folder / "adapter").exists():
         with set_up(run_folder) as run:
             list(start_training(run, run.spec).steps(run.spec.steps))
-            run.trainee.model.save_pretrained(folder / "adapter")
+            run.loaded.model.save_pretrained(folder / "adapter")
     dtype = candidate.spec.model.dtype
     rate = measure_peak_flops(dtype=dtype, seconds=2).flops_per_second
     return {"hardware": device_name(best_device()), "dtype": dtype, "flops_per_second": rate}
@@ -37,7 +37,7 @@ def prepare(work, folder, overrides):
 def set_up(folder):
     folder.metrics.unlink(missing_ok=True)
     with Recorder(folder.metrics) as recorder:
-        run = Run(folder.read_spec(), folder, recorder, ALONE, best_device())
+        run = Run(folder.read_spec(), folder, recorder, SINGLE_PROCESS, best_device())
         run.load()
         apply_method(run, run.spec.lr)
         yield run
@@ -45,7 +45,7 @@ def set_up(folder):
 
 def _flops(run, through_layers, through_head):
     """Of the matrix products alone, forwards."""
-    model = run.trainee.causal_lm
+    model = run.loaded.causal_lm
     count = count_parameters(model)
     return 2 * (
         (count.total - count.embedding) * through_layers + model.lm_head.weight.numel() * through_head
@@ -82,8 +82,8 @@ def train(folder, steps):
 
 def generate(folder, adapter, prompts):
     with set_up(folder) as run:
-        set_peft_model_state_dict(run.trainee.model, load_peft_weights(adapter))
-        requests = [Request(prompt, run.spec.generate.max_new_tokens) for prompt in prompts]
+        set_peft_model_state_dict(run.loaded.model, load_peft_weights(adapter))
+        requests = [GenerationRequest(prompt, run.spec.generate.max_new_tokens) for prompt in prompts]
         stop_ids = run.data.stop_token_ids
         with run.evaluation("test"):
             started = time.perf_counter()

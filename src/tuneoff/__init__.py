@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tuneoff.compare import Comparison, compare_runs
     from tuneoff.errors import InputError, TuneoffError
+    from tuneoff.exports import export
     from tuneoff.report import write_report
     from tuneoff.spec import Study
     from tuneoff.study import check_study, prepare_study, run_study
-    from tuneoff.study.export import export
     from tuneoff.study.rescore import rescore
 
 __version__ = "0.1.0"
@@ -37,7 +37,7 @@ _HOMES = {
     "TuneoffError": "errors",
     "check_study": "study",
     "compare_runs": "compare",
-    "export": "study.export",
+    "export": "exports",
     "prepare_study": "study",
     "rescore": "study",
     "run_study": "study",

@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
 def _work(folder: RunFolder) -> int:
     try:
         gc.disable()  # Imports make millions of objects and no garbage.
-        from tuneoff.engine import execute
+        from tuneoff.jobs.execute import execute
 
         gc.freeze()
         gc.enable()

@@ -7,7 +7,7 @@ from scipy import stats
 from tuneoff import InputError
 from tuneoff.compare import paired_difference, score_interval, smallest_visible_difference
 from tuneoff.compare.gaps import gaps
-from tuneoff.compare.intervals import Reach, Sample
+from tuneoff.compare.intervals import IntervalOptions, Sample
 
 
 def bounds(interval):
@@ -109,7 +109,7 @@ def test_a_projected_interval_is_as_wide_as_the_larger_study_gives(seeds, items)
     for _ in range(12):
         a, b = (rng.normal(0, 0.3, (1, items)) + rng.normal(0, 0.1, (seeds, 1)) for _ in range(2))
         a += rng.normal(size=a.shape)
-        reach = Reach(more_seeds=seeds - 10, more_items=items - 300)
+        reach = IntervalOptions(more_seeds=seeds - 10, more_items=items - 300)
         small = gaps([Sample.of(a[:10, :300])], [Sample.of(b[:10, :300])], reach).at(0, 0)
         large = paired_difference(a, b)
         projected.append(small.high - small.low)

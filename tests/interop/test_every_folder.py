@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from engine.methods.reloading import assert_reloads_as_it_ran
+from model.methods.reloading import assert_reloads_as_it_ran
 
 from tuneoff import check_study
 from tuneoff.interop import read_experiments

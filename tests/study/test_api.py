@@ -3,7 +3,9 @@ import shutil
 
 import pytest
 
-from tuneoff import InputError, check_study, compare_runs, engine, prepare_study, run_study
+from tuneoff import InputError, check_study, compare_runs, prepare_study, run_study
+from tuneoff.jobs.execute import execute
+from tuneoff.model import runs
 from tuneoff.store import RunFolder, StudyFolder
 
 from studies import final_runs, write_colours
@@ -65,10 +67,10 @@ def test_a_moved_folder_with_moved_inputs_has_nothing_to_do(study, llama, colour
 
 def test_a_failure_stays_in_the_table_until_it_is_retried(study, tmp_path, workers_here, monkeypatch):
     settings = study(candidates=["lora", "ia3"])
-    save_weights = engine.runs.final.save_weights
+    save_weights = runs.final.save_weights
     with monkeypatch.context() as patch:
         patch.setattr(
-            "tuneoff.engine.runs.final.save_weights",
+            "tuneoff.jobs.final.save_weights",
             lambda run, folder: 1 / 0 if run.spec.name == "lora" else save_weights(run, folder),
         )
         run_study(settings, tmp_path)
@@ -125,7 +127,7 @@ def test_prepared_runs_come_in_rounds_and_make_a_whole_study(study, tmp_path, wo
     while folders := prepare_study(settings, tmp_path):
         rounds.append([RunFolder(folder).read_spec().label for folder in folders])
         for folder in folders:
-            engine.execute(RunFolder(folder))
+            execute(RunFolder(folder))
     assert rounds == [["untrained", "lora search"], ["lora seed 0"]]
     assert run_study(settings, tmp_path).candidates[0].status == "done"
     assert not workers_here

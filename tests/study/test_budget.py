@@ -2,8 +2,9 @@
 
 import pytest
 
-from tuneoff import InputError, engine, run_study
-from tuneoff.store import Pace, Result, StudyFolder
+from tuneoff import InputError, run_study
+from tuneoff.jobs.execute import execute
+from tuneoff.store import Result, StudyFolder, Timings
 from tuneoff.study.budget import parse_duration
 from tuneoff.study.forecast import Cuts, Forecaster
 
@@ -12,7 +13,7 @@ from studies import final_runs, plan
 # A second a step, and nothing else takes any time.
 MEASURED = Result(
     status="done",
-    pace=Pace(start_seconds=0, step_seconds=1, resume_seconds=0, resume_bytes=1, loss_seconds_per_token=0),
+    pace=Timings(start_seconds=0, step_seconds=1, resume_seconds=0, resume_bytes=1, loss_seconds_per_token=0),
 )
 
 
@@ -50,7 +51,7 @@ def test_a_method_that_validates_by_generating_is_charged_for_it(study, tmp_path
     planned, out = plan(study(candidates=[method]), tmp_path), StudyFolder(tmp_path)
     folder = out.run_for(spec := planned.candidates[0].forecast())
     folder.reset(spec)
-    pace = engine.execute(folder).pace
+    pace = execute(folder).pace
 
     def run_seconds(generation_start_seconds):
         slowed = pace.model_copy(update={"generation_start_seconds": generation_start_seconds})

@@ -6,11 +6,11 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from tuneoff.backends import fast_generation, fast_loss
 from tuneoff.cli.commands import app
-from tuneoff.engine.paths import fast_generation, fast_loss
-from tuneoff.engine.train import Training
 from tuneoff.study.doctor import api, run_checks
 from tuneoff.study.doctor.checks import CHECKS
+from tuneoff.train.trainer import Trainer
 
 from processes import finish, start
 
@@ -36,7 +36,7 @@ def after(monkeypatch, owner, name, spoil):
 
 
 def lose_the_optimizer(monkeypatch):
-    after(monkeypatch, Training, "load_state_dict", lambda training, _: training.optimizer.state.clear())
+    after(monkeypatch, Trainer, "load_state_dict", lambda training, _: training.optimizer.state.clear())
 
 
 def drop_an_example_when_packing(monkeypatch):
@@ -86,7 +86,7 @@ def test_a_planted_fault_fails_its_check(monkeypatch, name, fault, said):
 
 def test_a_crash_shows_its_traceback_and_the_other_checks_go_on(monkeypatch):
     only(monkeypatch, "float32", "export")
-    monkeypatch.setattr(Training, "take_step", lambda *_: {}["odd"])
+    monkeypatch.setattr(Trainer, "take_step", lambda *_: {}["odd"])
     text, document = (CliRunner().invoke(app, ["doctor", *flags]) for flags in ([], ["--json"]))
     assert (text.exit_code, document.exit_code) == (1, 1)
     for words in (torch.__version__, "failed   float32", "    Traceback", "0 passed, 1 failed, 1 skipped."):

@@ -7,7 +7,7 @@ import pytest
 
 from tuneoff.errors import InputError, TuneoffError
 from tuneoff.files import read_jsonl
-from tuneoff.tasks import BUILT_IN_METRICS, Judgement, get_metric, get_scorer
+from tuneoff.tasks import BUILT_IN_METRICS, Score, get_metric, get_scorer
 
 INVENTED = "2 + 2 = 4\n#### 4\n\nTom has 3 bags of 3. How many?\n3 * 3 = 9\n#### 9"
 NUMBER_CASES = [
@@ -124,7 +124,7 @@ def test_scorers_ignore_form_but_not_meaning(name, output, reference, score):
 )
 def test_no_answer_is_told_from_a_wrong_one(name, wrong, no_answer):
     judge = get_metric(name).judge
-    assert (judge(wrong, "1"), judge(no_answer, "1")) == (Judgement(0, True), Judgement(0, False))
+    assert (judge(wrong, "1"), judge(no_answer, "1")) == (Score(0, True), Score(0, False))
 
 
 @pytest.mark.parametrize(("folder", "least"), [("graded-gsm8k", 0.999), ("graded-boxed", 0.997)])

@@ -35,7 +35,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the winner's weights for the stock libraries, then reload and check them."""
-    from tuneoff.study.export import export as export_weights
+    from tuneoff.exports import export as export_weights
 
     with output.guarded(as_json):
         exported = export_weights(

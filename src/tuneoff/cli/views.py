@@ -123,7 +123,7 @@ def _marked(segments: Iterable[tuple[str, bool]]) -> Iterator[tuple[str, str]]:
 
 
 def show_methods(as_json: bool) -> None:
-    from tuneoff.engine import NEEDS_OTHER_INPUTS, PRESETS, peft_types
+    from tuneoff.model import NEEDS_OTHER_INPUTS, PRESETS, peft_types
 
     presets = [
         {"name": name, "peft_type": preset.peft_type, "lr": preset.lr, "summary": preset.summary}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tuneoff.compare.comparison import Kind
 from tuneoff.compare.gaps import Gaps, Samples, gaps
-from tuneoff.compare.intervals import TAIL, USUAL, Reach
+from tuneoff.compare.intervals import TAIL, USUAL, IntervalOptions
 
 MORE_SEEDS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50)
 MORE_ITEMS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20)
@@ -35,7 +35,7 @@ class Rule:
     margin: float
     higher_is_better: bool = True
 
-    def leads(self, rows: Samples, columns: Samples, reach: Reach = USUAL) -> Gaps:
+    def leads(self, rows: Samples, columns: Samples, reach: IntervalOptions = USUAL) -> Gaps:
         """Positive where the row is the better one."""
         table = gaps(rows, columns, reach)
         return table if self.higher_is_better else -table
@@ -45,7 +45,7 @@ class Rule:
         sign = -1 if self.higher_is_better else 1
         return sorted(range(len(samples)), key=lambda at: (sign * round(samples[at].mean, 12), costs[at]))
 
-    def decide(self, samples: Samples, costs: Sequence[float], reach: Reach = USUAL) -> Decision:
+    def decide(self, samples: Samples, costs: Sequence[float], reach: IntervalOptions = USUAL) -> Decision:
         """Among two or more candidates, tested on the same items."""
         leader, *rivals = self.ranking(samples, costs)
         lead = self.leads([samples[leader]], [samples[rival] for rival in rivals], reach)
@@ -69,19 +69,19 @@ class Rule:
         """The least more evidence that would give a winner or a tie, if means and spreads stayed as seen."""
         items = min(sample.items for sample in samples)
         more_items = [_two_digits(items * multiple) for multiple in MORE_ITEMS]
-        by_seeds = self._first_to_settle(samples, (Reach(more_seeds=more) for more in MORE_SEEDS))
-        by_items = self._first_to_settle(samples, (Reach(more_items=more) for more in more_items))
+        by_seeds = self._first_to_settle(samples, (IntervalOptions(more_seeds=more) for more in MORE_SEEDS))
+        by_items = self._first_to_settle(samples, (IntervalOptions(more_items=more) for more in more_items))
         if by_seeds != USUAL or by_items != USUAL:
             return Outlook(by_seeds.more_seeds or None, by_items.more_items or None)
         steps = zip(MORE_SEEDS, more_items, strict=True)
-        both = self._first_to_settle(samples, (Reach(TAIL, *step) for step in steps))
+        both = self._first_to_settle(samples, (IntervalOptions(TAIL, *step) for step in steps))
         return Outlook() if both == USUAL else Outlook(both.more_seeds, both.more_items, needs_both=True)
 
-    def _first_to_settle(self, samples: Samples, steps: Iterable[Reach]) -> Reach:
+    def _first_to_settle(self, samples: Samples, steps: Iterable[IntervalOptions]) -> IntervalOptions:
         costs = [0.0] * len(samples)
         return next((step for step in steps if self.decide(samples, costs, step).kind != "undecided"), USUAL)
 
-    def _within_margin(self, samples: Samples, reach: Reach) -> bool:
+    def _within_margin(self, samples: Samples, reach: IntervalOptions) -> bool:
         # The table holds each pair both ways round, so its upper ends cover the lower ones too.
         within = gaps(samples, samples, reach).high <= self.margin
         within.flat[:: len(samples) + 1] = True

@@ -10,7 +10,7 @@ from tuneoff.compare.comparison import CandidateSummary
 from tuneoff.compare.intervals import Floats, Interval, Sample
 from tuneoff.compare.limits import Limits
 from tuneoff.spec import MetricRef
-from tuneoff.store import AWAITED, Backend, PathName, Result, Search
+from tuneoff.store import AWAITED, Backend, BackendName, Result, Search
 
 
 @dataclass(frozen=True)
@@ -138,5 +138,5 @@ def _whole(value: float | None) -> int | None:
     return None if value is None else round(value)
 
 
-def _slowest(paths: list[PathName | None]) -> PathName | None:
+def _slowest(paths: list[BackendName | None]) -> BackendName | None:
     return "reference" if "reference" in paths else "fast" if "fast" in paths else None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tuneoff.compare.intervals import IMAGINED_ITEMS, USUAL, Floats, Interval, Reach, Sample
+from tuneoff.compare.intervals import IMAGINED_ITEMS, USUAL, Floats, Interval, IntervalOptions, Sample
 from tuneoff.errors import InputError
 
 Samples = Sequence[Sample]
@@ -40,7 +40,7 @@ def paired_difference(a: ArrayLike, b: ArrayLike) -> Interval:
     return gaps([first], [second]).at(0, 0)
 
 
-def gaps(rows: Samples, columns: Samples, reach: Reach = USUAL) -> Gaps:
+def gaps(rows: Samples, columns: Samples, reach: IntervalOptions = USUAL) -> Gaps:
     """Items are paired where both sides' item scores are known, and seeds where both ran the same ones.
 
     What cannot be paired adds each side's own half-width in quadrature, which is Newcombe's method.
@@ -75,7 +75,7 @@ def _blocks(
             yield np.ix_(left, right), [rows[place] for place in left], [columns[place] for place in right]
 
 
-def _over_paired_items(rows: Samples, columns: Samples, mean: Floats, reach: Reach) -> Floats:
+def _over_paired_items(rows: Samples, columns: Samples, mean: Floats, reach: IntervalOptions) -> Floats:
     squares = _squares_of_differences(*([sample.by_item for sample in side] for side in (rows, columns)))
     seen = rows[0].items
     if reach.more_seeds:
@@ -97,7 +97,7 @@ def _over_paired_items(rows: Samples, columns: Samples, mean: Floats, reach: Rea
     return half_widths
 
 
-def _over_paired_seeds(rows: Samples, columns: Samples, reach: Reach) -> Any:
+def _over_paired_seeds(rows: Samples, columns: Samples, reach: IntervalOptions) -> Any:
     squares = _squares_of_differences(*([sample.by_seed for sample in side] for side in (rows, columns)))
     residual = np.add.outer(*([sample.residual for sample in side] for side in (rows, columns)))
     seeds = len(rows[0].seeds)

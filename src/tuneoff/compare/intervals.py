@@ -36,7 +36,7 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Reach:
+class IntervalOptions:
     """How far an interval reaches, and how much more evidence than there is to suppose for it."""
 
     tail: float = TAIL
@@ -59,7 +59,7 @@ class Reach:
         return student(items - 1, self.tail) * (squares / (items - 1) / items) ** 0.5
 
 
-USUAL = Reach()
+USUAL = IntervalOptions()
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +108,10 @@ class Sample:
             return Interval(self.mean, self.mean - below, self.mean + above)
         return Interval(self.mean, max(self.mean - below, 0.0), min(self.mean + above, 1.0))
 
-    def seed_reach(self, reach: Reach) -> float:
+    def seed_reach(self, reach: IntervalOptions) -> float:
         return float(reach.over_seeds(self.seed_variance, self.residual, len(self.by_seed), self.items))
 
-    def item_reach(self, reach: Reach) -> tuple[float, float]:
+    def item_reach(self, reach: IntervalOptions) -> tuple[float, float]:
         """How far the items' noise alone reaches below and above the mean."""
         items = self.items + reach.more_items
         if self.scale == "right_or_wrong" or self.by_item is None:

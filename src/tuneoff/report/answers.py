@@ -13,7 +13,7 @@ from tuneoff.report.table import ranked
 from tuneoff.report.text import clipped
 from tuneoff.store import Prediction, RunFolder
 
-FATES = ("right", "partly right", "wrong", "unparsed", "cut off", "scored")
+OUTCOMES = ("right", "partly right", "wrong", "unparsed", "cut off", "scored")
 """An answer is merely "scored" where the metric knows no right and wrong, as with the loss."""
 MOST_CHARACTERS = 480
 
@@ -33,16 +33,16 @@ class Answers:
     parsed: NDArray[np.bool_]
     cut_off: NDArray[np.bool_]
 
-    def fates(self, *, graded: bool) -> NDArray[np.int64]:
-        """Places in FATES. A right answer is right even if the limit cut it off."""
+    def outcomes(self, *, graded: bool) -> NDArray[np.int64]:
+        """Places in OUTCOMES. A right answer is right even if the limit cut it off."""
         rules = {
             "right": graded & (self.scores == 1),
             "cut off": self.cut_off,
             "unparsed": ~self.parsed,
             "partly right": graded & (self.scores > 0),
         }
-        otherwise = FATES.index("wrong" if graded else "scored")
-        return np.select(list(rules.values()), [FATES.index(fate) for fate in rules], otherwise)
+        otherwise = OUTCOMES.index("wrong" if graded else "scored")
+        return np.select(list(rules.values()), [OUTCOMES.index(outcome) for outcome in rules], otherwise)
 
 
 def read_answers(comparison: Comparison) -> list[Answers]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from tuneoff.report.answers import FATES, Answers, are_graded
+from tuneoff.report.answers import OUTCOMES, Answers, are_graded
 from tuneoff.report.document import Subject
 from tuneoff.report.text import format_duration
 
@@ -64,9 +64,13 @@ def fate_bars(everyone: Sequence[Answers], *, higher_is_better: bool) -> Bars | 
     graded = are_graded(everyone, higher_is_better=higher_is_better)
     bars = []
     for answers in everyone:
-        fates = answers.fates(graded=graded)
-        shares = {fate: float((fates == place).mean()) for place, fate in enumerate(FATES)}
-        lost = [f"{format_share(shares[fate])} {fate}" for fate in ("unparsed", "cut off") if shares[fate]]
+        outcomes = answers.outcomes(graded=graded)
+        shares = {outcome: float((outcomes == place).mean()) for place, outcome in enumerate(OUTCOMES)}
+        lost = [
+            f"{format_share(shares[outcome])} {outcome}"
+            for outcome in ("unparsed", "cut off")
+            if shares[outcome]
+        ]
         bars.append(Bar(answers.name, _stacked(shares, _FATE_SLOTS, 1, format_share), ", ".join(lost)))
     found = _with_legend(bars, _FATE_SLOTS)
     return found if found.legend.keys() - {"scored"} else None

@@ -36,9 +36,9 @@ def caveats_of(comparison: Comparison) -> Iterator[Caveat]:
         yield Caveat("fallback", f"{names} {text}")
     for row in rows:
         shares = {"held no answer": row.unparsed, "were cut off by the length limit": row.cut_off}
-        for fate, share in shares.items():
+        for outcome, share in shares.items():
             if share and share >= _NOTABLE_SHARE and row is not comparison.baseline:
-                yield Caveat("outputs", f"{row.name}: {share:.0%} of the outputs {fate}.")
+                yield Caveat("outputs", f"{row.name}: {share:.0%} of the outputs {outcome}.")
     for warning in comparison.warnings:
         yield Caveat("note", " ".join(warning.splitlines()))
 

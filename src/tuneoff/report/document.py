@@ -9,8 +9,8 @@ from tuneoff.errors import listed
 from tuneoff.report import provenance
 from tuneoff.report.answers import Answers, read_answers
 from tuneoff.report.caveats import Caveat, caveats_of
-from tuneoff.report.duels import Duels, duels_of
 from tuneoff.report.logs import Log, log_caveats, log_summary, log_table
+from tuneoff.report.pairwise import Duels, duels_of
 from tuneoff.report.table import Table, metric_name, ranked, ranking
 from tuneoff.report.traces import Trace, read_trace
 

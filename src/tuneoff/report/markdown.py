@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from tuneoff.report.answers import FATES
+from tuneoff.report.answers import OUTCOMES
 from tuneoff.report.bars import Bars, fate_bars, time_bars
 from tuneoff.report.document import Document
-from tuneoff.report.duels import Attempt, Duels
 from tuneoff.report.markup import bullets, escaped, fenced, tabulated
+from tuneoff.report.pairwise import Attempt, Duels
 from tuneoff.report.table import NOT_MEASURED, Row, Table, fronts
 
 _MOST_EXAMPLES = 3
@@ -31,8 +31,8 @@ def _blocks(document: Document) -> Iterator[str]:
         yield bullets(caveat.text for caveat in document.caveats)
     if document.duels:
         yield from _duels(document.duels)
-    if comparison and (fates := fate_bars(document.answers, higher_is_better=comparison.higher_is_better)):
-        yield from ("## What became of the answers", _bars(fates))
+    if comparison and (outcomes := fate_bars(document.answers, higher_is_better=comparison.higher_is_better)):
+        yield from ("## What became of the answers", _bars(outcomes))
     if times := time_bars(document.subjects):
         yield from ("## Where the time went", _bars(times))
     yield "## Provenance"
@@ -87,14 +87,14 @@ def _duels(duels: Duels) -> Iterator[str]:
 
 
 def _count(by_fate: Sequence[int]) -> str:
-    parts = [f"{count:,} {fate}" for fate, count in zip(FATES, by_fate, strict=True) if count]
-    told_apart = parts and not by_fate[FATES.index("scored")]
+    parts = [f"{count:,} {outcome}" for outcome, count in zip(OUTCOMES, by_fate, strict=True) if count]
+    told_apart = parts and not by_fate[OUTCOMES.index("scored")]
     return f"{sum(by_fate):,}" + (f" ({', '.join(parts)})" if told_apart else "")
 
 
 def _reply(attempt: Attempt, *, won: bool) -> str:
     reply = attempt.best if won else attempt.worst
-    return f"{attempt.mean:.3f}" if reply.output is None else f"{reply.output} ({reply.fate})"
+    return f"{attempt.mean:.3f}" if reply.output is None else f"{reply.output} ({reply.outcome})"
 
 
 def _bars(bars: Bars) -> str:

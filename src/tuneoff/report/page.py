@@ -9,10 +9,10 @@ from typing import Any
 
 from tuneoff import __version__
 from tuneoff.report import charts
-from tuneoff.report.answers import FATES
+from tuneoff.report.answers import OUTCOMES
 from tuneoff.report.bars import fate_bars, time_bars
 from tuneoff.report.document import Document
-from tuneoff.report.duels import Duels
+from tuneoff.report.pairwise import Duels
 from tuneoff.report.text import one_line, printable
 
 _ASSETS = files("tuneoff.report") / "assets"
@@ -53,7 +53,7 @@ def render_page(document: Document) -> str:
         document=document,
         comparison=comparison,
         plots=plots,
-        fates=comparison and fate_bars(document.answers, higher_is_better=comparison.higher_is_better),
+        outcomes=comparison and fate_bars(document.answers, higher_is_better=comparison.higher_is_better),
         times=time_bars(document.subjects),
         version=__version__,
         policy=_policy(scripts),
@@ -89,8 +89,10 @@ def _packed(duels: Duels) -> dict[str, Any]:
             "reference": place(item.reference),
             "gains": item.gains,
             "means": [float(f"{each.mean:.4g}") for each in item.attempts],
-            "best": [[place(each.best.output), FATES.index(each.best.fate)] for each in item.attempts],
-            "worst": [[place(each.worst.output), FATES.index(each.worst.fate)] for each in item.attempts],
+            "best": [[place(each.best.output), OUTCOMES.index(each.best.outcome)] for each in item.attempts],
+            "worst": [
+                [place(each.worst.output), OUTCOMES.index(each.worst.outcome)] for each in item.attempts
+            ],
         }
         for item in duels.items
     ]
@@ -99,7 +101,7 @@ def _packed(duels: Duels) -> dict[str, Any]:
         "seeds": duels.seeds,
         "item_count": duels.item_count,
         "right_or_wrong": duels.right_or_wrong,
-        "fates": FATES,
+        "outcomes": OUTCOMES,
         "gained": duels.gained,
         "differences": {
             f"{a},{b}": [round(end, 5) if abs(end) < 1e300 else None for end in (gap.mean, gap.low, gap.high)]

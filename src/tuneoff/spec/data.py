@@ -48,7 +48,7 @@ class Source(Section):
         return self.model_copy(update={"path": str(from_folder(self.path, folder))})
 
 
-class Limits(Section):
+class SplitLimits(Section):
     """The size of a fixed random sample of each split."""
 
     train: Count | None = None
@@ -70,11 +70,15 @@ class DataSettings(Section):
     """What the model is given, with `{column}` for a row's values."""
     target: str | None = None
     """What the model should answer, with `{column}` for a row's values."""
+    references: str | None = None
+    """A field that lists the acceptable answers. The first is trained unless `target` is given."""
+    group: str | None = None
+    """A field, such as a document's id. Rows that share its value stay in one split."""
     system: str | None = None
     """A system prompt for every example."""
     chat: bool = False
     """Send prompt and target through the model's chat template, as a user's turn and its reply."""
-    limit: Limits = Limits()
+    limit: SplitLimits = SplitLimits()
     """Use a fixed random sample of a split, never the head of the file."""
 
     def relative_to(self, folder: Path) -> Self:

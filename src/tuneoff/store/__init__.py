@@ -4,9 +4,8 @@ from tuneoff.store.checkpoints import Checkpoint, Checkpoints
 from tuneoff.store.records import (
     AWAITED,
     Backend,
+    BackendName,
     Manifest,
-    Pace,
-    PathName,
     Phase,
     PlannedCandidate,
     Prediction,
@@ -15,6 +14,7 @@ from tuneoff.store.records import (
     Result,
     Search,
     Status,
+    Timings,
     TokenCounts,
     Trial,
 )
@@ -25,12 +25,11 @@ from tuneoff.store.versioned import DamagedError
 __all__ = [
     "AWAITED",
     "Backend",
+    "BackendName",
     "Checkpoint",
     "Checkpoints",
     "DamagedError",
     "Manifest",
-    "Pace",
-    "PathName",
     "Phase",
     "PlannedCandidate",
     "Prediction",
@@ -41,6 +40,7 @@ __all__ = [
     "Search",
     "Status",
     "StudyFolder",
+    "Timings",
     "TokenCounts",
     "Trial",
 ]

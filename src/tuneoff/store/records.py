@@ -9,7 +9,7 @@ from tuneoff.spec import MetricRef
 Status = Literal["done", "diverged", "out_of_memory", "failed", "canceled", "pending"]
 AWAITED: frozenset[Status] = frozenset({"pending", "canceled"})
 """Of a run that has no outcome yet, and is taken up when its study next runs."""
-PathName = Literal["fast", "reference"]
+BackendName = Literal["fast", "reference"]
 
 
 class Record(BaseModel):
@@ -19,8 +19,8 @@ class Record(BaseModel):
 
 
 class Backend(Record):
-    train: PathName | None = None
-    generate: PathName | None = None
+    train: BackendName | None = None
+    generate: BackendName | None = None
 
 
 class Phase(Record):
@@ -56,7 +56,7 @@ class Search(Record):
     """Whether no rate beyond the chosen one was tried, so that a better one may lie there."""
 
 
-class Pace(Record):
+class Timings(Record):
     """How fast a candidate works, as a forecast measured it."""
 
     start_seconds: float
@@ -96,7 +96,7 @@ class Result(Record):
     """What was made smaller for lack of memory, as sentences."""
     search: Search | None = None
     """What a search tried and chose. Other runs have none."""
-    pace: Pace | None = None
+    pace: Timings | None = None
     """What a forecast measured."""
 
     score: float | None = None

@@ -1,4 +1,4 @@
-"""Audit a study, plan its runs and launch them. The engine is imported only when a model is needed."""
+"""Audit a study, plan its runs and launch them. torch is imported only when a model is needed."""
 
 from tuneoff.study.api import check_study, prepare_study, run_study
 from tuneoff.study.audit import Audit

@@ -131,7 +131,7 @@ def _planned(
     """The audited plan, with the folder claimed for it."""
     study, warnings = _load(given, overrides)
     task = load_task(study.data)
-    _vet_out(study, folder)
+    _validate_out(study, folder)
     with folder.claimed(on_wait=partial(display.say, f"Waiting for another command to leave {folder.path}.")):
         display.say("Checking the data and the candidates.")
         plan = _without_errors(_plan(study, task, folder, warnings))
@@ -142,7 +142,7 @@ def _planned(
         yield plan
 
 
-def _vet_out(study: Study, folder: StudyFolder) -> None:
+def _validate_out(study: Study, folder: StudyFolder) -> None:
     """Refuse a folder in which the study would replace a file of the user's, or change a model."""
     cure = "Name a folder of the study's own with --out."
     models = [study.model.name, *(candidate.model.get("name") for candidate in study.candidates)]

@@ -30,6 +30,8 @@ class CandidateAudit:
 class Audit:
     problems: tuple[Problem, ...]
     splits: dict[SplitName, SplitSummary] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
+    """What each column of the training data is used as."""
     examples: tuple[ShownExample, ...] = ()
     candidates: tuple[CandidateAudit, ...] = ()
     metric: str | None = None
@@ -53,6 +55,7 @@ def audit_of(plan: "Plan") -> Audit:
     return Audit(
         problems=plan.problems,
         splits=plan.data.splits,
+        columns=plan.columns,
         examples=tuple(plan.data.examples),
         candidates=tuple(map(_candidate_audit, plan.candidates)),
         metric=metric.name,

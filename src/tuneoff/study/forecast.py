@@ -9,7 +9,7 @@ import numpy as np
 
 from tuneoff.files import size_bytes
 from tuneoff.spec import CHECKPOINT_SECONDS, Options, RunSpec, SplitName
-from tuneoff.store import Pace, Result, Status, StudyFolder
+from tuneoff.store import Result, Status, StudyFolder, Timings
 from tuneoff.tasks import Tokenized, TokenizedSplit
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ class _Costs:
 
     spec: RunSpec
     result: Result
-    pace: Pace
+    pace: Timings
     data: Tokenized
     general_tokens: int
 
@@ -175,7 +175,7 @@ class _Costs:
 
     def search(self, search: RunSpec) -> float:
         """Of one that does not widen."""
-        from tuneoff.engine import search_sample_size, search_stretches
+        from tuneoff.jobs.search import search_sample_size, search_stretches
 
         pace, rows = self.pace, len(self.data.splits["validation"])
         return self.start_up() + sum(

@@ -5,9 +5,21 @@ from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from tuneoff import __version__, engine, tasks
+from tuneoff import __version__, tasks
 from tuneoff.errors import InputError
 from tuneoff.files import digest, replacing
+from tuneoff.model import (
+    ModelOrigin,
+    find_preset,
+    load_skeleton,
+    load_tokenizer,
+    locate_model,
+    resolve_method,
+    settle_precision,
+    steps_per_epoch,
+    validate_generation,
+    validate_method,
+)
 from tuneoff.spec import Candidate, DataRef, GenerateSettings, ModelSettings, RunSpec, Study, TrainSettings
 from tuneoff.store import StudyFolder
 from tuneoff.study.rates import Rates
@@ -65,6 +77,7 @@ class Plan:
     metric_reason: str | None
     """Why this metric was chosen, where the study named none."""
     data: tasks.DataAudit
+    columns: dict[str, str]
     problems: tuple[tasks.Problem, ...]
 
 
@@ -72,7 +85,7 @@ class Plan:
 class _Model:
     """All that can be known of a model without its weights."""
 
-    origin: engine.ModelOrigin
+    origin: ModelOrigin
     tokenizer: Any
     skeleton: Any
 
@@ -91,7 +104,7 @@ def make_plan(study: Study, task: tasks.Task, folder: StudyFolder) -> Plan:
     problems += [tasks.Problem("error", plan.error) for plan in candidates if plan.error]
     problems += _twins(candidates)
     reason = None if study.metric else task.metric_reason
-    return Plan(study, baseline, candidates, reason, audits[0], tuple(dict.fromkeys(problems)))
+    return Plan(study, baseline, candidates, reason, audits[0], task.columns, tuple(dict.fromkeys(problems)))
 
 
 def _twins(candidates: tuple[CandidatePlan, ...]) -> list[tasks.Problem]:
@@ -121,7 +134,7 @@ class _Planner:
 
     def baseline(self) -> RunSpec:
         study = self.study
-        model, _ = engine.settle_precision(study.model, TrainSettings(), trains_all=False)
+        model, _ = settle_precision(study.model, TrainSettings(), trains_all=False)
         spec = self._spec(BASELINE_NAME, model, study.train, study.generate)
         self._general_texts()  # A fault in them is the study's, not a candidate's.
         return spec.model_copy(update={"role": "baseline", "train": TrainSettings()})
@@ -133,9 +146,9 @@ class _Planner:
             return CandidatePlan(candidate.name, error=f"candidate {candidate.name!r}: {error}")
 
     def _candidate(self, candidate: Candidate) -> CandidatePlan:
-        study, preset = self.study, engine.find_preset(candidate.method)
+        study, preset = self.study, find_preset(candidate.method)
         another_model = {"revision": None} if "name" in candidate.model else {}
-        model, train = engine.settle_precision(
+        model, train = settle_precision(
             study.model.overridden(another_model | preset.model | candidate.model, "model"),
             study.train.overridden(preset.train | candidate.train, "train"),
             trains_all=preset.peft_type is None,
@@ -145,23 +158,21 @@ class _Planner:
         )
         steps = train.steps or DEFAULT_STEPS
         if train.epochs:
-            per_epoch = engine.steps_per_epoch(
-                self.audits[spec.data.folder].splits["train"].rows, train.batch_size
-            )
+            per_epoch = steps_per_epoch(self.audits[spec.data.folder].splits["train"].rows, train.batch_size)
             steps = max(round(train.epochs * per_epoch), 1)
         rates = Rates.of(train.lr, preset.lr)
 
         loaded = self._model(model)
-        method = engine.resolve_method(preset, candidate.options, loaded.skeleton, steps)
+        method = resolve_method(preset, candidate.options, loaded.skeleton, steps)
         spec = spec.model_copy(update={"method": method, "general_text": self._general_text(loaded)})
         spec = spec.with_training(steps=steps, epochs=None, lr=rates.middle)
-        parameters = engine.vet_method(spec, loaded.skeleton)
+        parameters = validate_method(spec, loaded.skeleton)
         return CandidatePlan(candidate.name, spec, rates.tried, rates.reserve, parameters)
 
     def _spec(
         self, name: str, settings: ModelSettings, train: TrainSettings, generate: GenerateSettings
     ) -> RunSpec:
-        engine.vet_generation(generate)
+        validate_generation(generate)
         model = self._model(settings)
         data_folder, tokenized = self._tokenized(model, train)
         origin = model.origin
@@ -195,10 +206,10 @@ class _Planner:
     def _model(self, settings: ModelSettings) -> _Model:
         key = settings.name, settings.revision, settings.attention, settings.trust_remote_code
         if key not in self._models:
-            origin = engine.locate_model(settings)
+            origin = locate_model(settings)
             pinned = settings.model_copy(update={"revision": origin.commit})
-            skeleton = engine.load_skeleton(pinned)
-            self._models[key] = _Model(origin, engine.load_tokenizer(pinned), skeleton)
+            skeleton = load_skeleton(pinned)
+            self._models[key] = _Model(origin, load_tokenizer(pinned), skeleton)
         return self._models[key]
 
     def _tokenized(self, model: _Model, train: TrainSettings) -> tuple[str, tasks.Tokenized]:

@@ -44,12 +44,12 @@ def _score(run: RunFolder, metric: Metric) -> Rescored | None:
         predictions = run.read_predictions() if run.read_result().status == "done" else []
     except DamagedError:
         return None  # The comparison names it.
-    judgements = []
+    scores = []
     for row in predictions:
         if row.output is None:
             raise InputError(
                 "This study was scored by loss, so it stored no outputs. Run it with another metric."
             )
-        judgements.append(metric.judge(row.output, row.reference))
-    scores, parsed = tuple(each.score for each in judgements), tuple(each.parsed for each in judgements)
-    return Rescored(metric=metric_ref(metric), scores=scores, parsed=parsed) if judgements else None
+        scores.append(metric.judge(row.output, row.reference))
+    values, parsed = tuple(each.score for each in scores), tuple(each.parsed for each in scores)
+    return Rescored(metric=metric_ref(metric), scores=values, parsed=parsed) if scores else None

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuneoff.compare.selection import best_on_validation
 from tuneoff.files import remove, size_bytes
 from tuneoff.spec import RunSpec
 from tuneoff.store import Manifest, PlannedCandidate
 from tuneoff.study.dispatch import Agenda, Ledger
 from tuneoff.study.progress import Display
-from tuneoff.study.selection import best_on_validation
 from tuneoff.telemetry.console import format_bytes
 
 if TYPE_CHECKING:

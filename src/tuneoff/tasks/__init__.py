@@ -5,7 +5,7 @@ from tuneoff.tasks.examples import Example
 from tuneoff.tasks.general_text import load_texts
 from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.proposal import Proposal, propose
-from tuneoff.tasks.scoring import BUILT_IN_METRICS, Judgement, Metric, get_metric, get_scorer
+from tuneoff.tasks.scoring import BUILT_IN_METRICS, Metric, Score, get_metric, get_scorer
 from tuneoff.tasks.task import Task, load_task
 from tuneoff.tasks.tokens import Tokenized, TokenizedSplit, decode_output, tokenize
 
@@ -13,11 +13,11 @@ __all__ = [
     "BUILT_IN_METRICS",
     "DataAudit",
     "Example",
-    "Judgement",
     "Metric",
     "Problem",
     "PromptFormat",
     "Proposal",
+    "Score",
     "ShownExample",
     "SplitSummary",
     "Task",

@@ -184,11 +184,11 @@ def _lengths(tokenized: Tokenized, context: int) -> Iterator[str]:
         if max_length and (long := _ids_where(split, split.uncut_lengths > max_length)):
             if name == "train":
                 endless = int((split.lengths - split.prompt_lengths < split.target_lengths).sum())
-                fate = f"They were cut, and {endless:,} lost the end of the target with its stop token"
+                outcome = f"They were cut, and {endless:,} lost the end of the target with its stop token"
             else:
-                fate = "They are scored whole"
+                outcome = "They are scored whole"
             yield (
-                f"Too long for train.max_length of {max_length}: {_count(long, name)}. {fate}. "
+                f"Too long for train.max_length of {max_length}: {_count(long, name)}. {outcome}. "
                 f"The longest has {split.uncut_lengths.max():,} tokens."
             )
         if context < 2**31 and (long := _ids_where(split, split.lengths > context)):

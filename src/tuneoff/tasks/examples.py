@@ -20,6 +20,10 @@ class Completion:
     """The number of its row in its source, from 1."""
     prompt_pieces: Filled
     target_pieces: Filled
+    alternatives: tuple[str, ...] = ()
+    """Other answers that count as right, beside the target."""
+    group: str | None = None
+    """Examples of one group stay in one split."""
 
     @property
     def prompt(self) -> str:
@@ -75,6 +79,10 @@ class Chat:
     turns: tuple[Turn, ...]
     tools: tuple[str, ...] = ()
     """The definition of each tool, in JSON."""
+    alternatives: tuple[str, ...] = ()
+    """Other answers that count as right, beside the target."""
+    group: str | None = None
+    """Examples of one group stay in one split."""
 
     @property
     def prompt(self) -> str:

@@ -27,7 +27,7 @@ def duplicate_keys(examples: Sequence[Example]) -> list[bytes]:
     return keys
 
 
-def carve(
+def hold_out(
     examples: Sequence[Example], missing: Sequence[SplitName], origin: str
 ) -> dict[SplitName, list[Example]]:
     """Divide examples between train and the `missing` splits, with duplicates on one side."""

@@ -3,21 +3,18 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
 from typing import Any, get_args
 
-from tuneoff.errors import InputError
 from tuneoff.spec.data import DataSettings, Source, SplitName
-from tuneoff.tasks.chats import up_to_last_reply
-from tuneoff.tasks.examples import Chat, Example
-from tuneoff.tasks.formats import PLAIN_TEXT, expected_columns, recognise
+from tuneoff.tasks.examples import Example
+from tuneoff.tasks.formats import PLAIN_TEXT
 from tuneoff.tasks.prompt_format import PromptFormat
-from tuneoff.tasks.reading import Request, all_columns, describe_source, read_rows
+from tuneoff.tasks.reading import describe_source
 from tuneoff.tasks.scoring import choose_metric
-from tuneoff.tasks.splits import MOST_CARVED_ROWS, carve, sample
+from tuneoff.tasks.source import load_source
+from tuneoff.tasks.splits import MOST_CARVED_ROWS, hold_out, sample
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
-_ROWS_TO_RECOGNISE = 100
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,8 @@ class Task:
     splits: dict[SplitName, Sequence[Example]]
     format: str
     """The format of the training data."""
+    columns: dict[str, str]
+    """What each column of the training data is used as."""
     prompt_format: PromptFormat
     default_metric: str
     metric_reason: str
@@ -36,21 +35,12 @@ class Task:
     """What reading guessed or left out."""
 
 
-@dataclass(frozen=True)
-class LoadedSource:
-    examples: list[Example]
-    format: str
-    prompt_format: PromptFormat
-    rows_left_out: int
-    notes: list[str]
-
-
 def load_task(data: DataSettings) -> Task:
     given: dict[SplitName, Source] = {name: source for name in SPLITS if (source := getattr(data, name))}
     loaded = {name: load_source(source, name, data) for name, source in given.items()}
     whole = {name: each.examples for name, each in loaded.items()}
     if missing := [name for name in MOST_CARVED_ROWS if name not in given]:
-        whole |= carve(whole["train"], missing, data.train.path)
+        whole |= hold_out(whole["train"], missing, data.train.path)
     splits = {name: sample(whole[name], getattr(data.limit, name)) for name in SPLITS}
 
     origins = {
@@ -64,6 +54,7 @@ def load_task(data: DataSettings) -> Task:
     return Task(
         splits={name: splits[name] for name in SPLITS},
         format=train.format,
+        columns=train.columns,
         prompt_format=train.prompt_format,
         default_metric=metric,
         metric_reason=reason,
@@ -74,36 +65,6 @@ def load_task(data: DataSettings) -> Task:
         },
         notes=tuple(dict.fromkeys(note for each in loaded.values() for note in each.notes)),
     )
-
-
-def load_source(source: Source, split: SplitName, data: DataSettings) -> LoadedSource:
-    request = Request(source, split, expected_columns(data))
-    rows = read_rows(request)
-    if not (head := list(islice(rows, _ROWS_TO_RECOGNISE))):
-        raise InputError(f"{source.path}: there are no rows for the {split} split. Add some.")
-    form = recognise(all_columns(head), data, request.notes)
-
-    examples: list[Example] = []
-    left_out = unanswered = 0
-    for number, row in enumerate(chain(head, rows), start=1):
-        example = form.convert(row, str(number))
-        if isinstance(example, Chat) and not example.turns[-1].trained:
-            example = up_to_last_reply(example)
-            unanswered += 1
-        if source.max_characters and len(example.prompt) + len(example.target) > source.max_characters:
-            left_out += 1
-        else:
-            examples.append(example)
-
-    if not examples:
-        raise InputError(f"{source.path}: every row is over max_characters. Raise it.")
-    if left_out:
-        request.notes.append(f"{source.path}: left out {left_out:,} rows that are over max_characters.")
-    if unanswered:
-        request.notes.append(
-            f"{source.path}: {unanswered:,} chats go on after their last trained reply, and were cut there."
-        )
-    return LoadedSource(examples, form.name, form.prompt_format, left_out, request.notes)
 
 
 def _digest(examples: Sequence[Example]) -> str:

@@ -12,7 +12,8 @@ import time
 import pytest
 import torch
 
-from tuneoff import compare_runs, engine, prepare_study, run_study
+from tuneoff import compare_runs, prepare_study, run_study
+from tuneoff.jobs.execute import execute
 from tuneoff.store import RunFolder, StudyFolder
 
 import tiny
@@ -26,7 +27,7 @@ two_devices = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs t
 
 def with_baseline_done(settings, tmp_path):
     """The arguments that run the rest of this study."""
-    engine.execute(RunFolder(prepare_study(settings, tmp_path / "out")[0]))
+    execute(RunFolder(prepare_study(settings, tmp_path / "out")[0]))
     return "run", study_file(settings, tmp_path), "--out", tmp_path / "out", "--json"
 
 
@@ -106,12 +107,13 @@ def test_a_full_disk_stops_the_study_clearly_and_it_carries_on_with_room(study, 
 
 UNDER_A_MEMORY_LIMIT = """
 import resource, sys, pathlib, psutil
-from tuneoff import engine, store
+from tuneoff import store
+from tuneoff.jobs.execute import execute
 warm_up, run = (store.RunFolder(pathlib.Path(path)) for path in sys.argv[1:])
-engine.execute(warm_up)
+execute(warm_up)
 room = psutil.Process().memory_info().vms + (250 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (room, room))
-engine.execute(run)
+execute(run)
 """
 
 

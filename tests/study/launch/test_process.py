@@ -21,7 +21,7 @@ from tuneoff.store import Result
 def execute(folder):
 {}
 
-sys.modules["tuneoff.engine"] = types.SimpleNamespace(execute=execute)
+sys.modules["tuneoff.jobs.execute"] = types.SimpleNamespace(execute=execute)
 worker._EXIT_SECONDS = 0.1
 worker._exit(worker.main(sys.argv[1:]))
 """

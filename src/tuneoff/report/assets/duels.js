@@ -43,15 +43,15 @@ function side(duels, title, winner, loser, pair) {
   const counts = duels.gained[winner][loser];
   const heading = element("h3", {}, `${title} ${counted(total(counts), "item")}`);
   if (!total(counts)) return [heading];
-  const fates = duels.fates.flatMap((fate, place) =>
-    counts[place] && fate !== "scored" ? [`${counts[place].toLocaleString("en")} ${fate}`] : [],
+  const outcomes = duels.outcomes.flatMap((outcome, place) =>
+    counts[place] && outcome !== "scored" ? [`${counts[place].toLocaleString("en")} ${outcome}`] : [],
   );
   const examples = duels.items
     .filter(({ gains }) => gains[winner] > gains[loser])
     .slice(0, MOST_EXAMPLES)
     .map((item) => example(duels, item, pair, winner));
   const sentences = [
-    fates.length ? `The answers of ${duels.names[loser]}: ${fates.join(", ")}.` : "",
+    outcomes.length ? `The answers of ${duels.names[loser]}: ${outcomes.join(", ")}.` : "",
     examples.length < total(counts) ? `This file holds ${counted(examples.length, "example")}.` : "",
   ];
   const more = element("button", { class: "more", type: "button" });
@@ -65,8 +65,8 @@ function example(duels, item, pair, winner) {
     element("dd", {}, ...(text === null ? [] : [element("samp", {}, text)]), ...tags),
   ];
   const answers = pair.flatMap((who) => {
-    const [output, fate] = (who === winner ? item.best : item.worst)[who];
-    const tag = element("span", { class: who === winner ? "tag better" : "tag" }, judgement(duels, item, who, fate));
+    const [output, outcome] = (who === winner ? item.best : item.worst)[who];
+    const tag = element("span", { class: who === winner ? "tag better" : "tag" }, judgement(duels, item, who, outcome));
     return line(shortened(duels.names[who], 40), duels.texts[output], tag);
   });
   return element(
@@ -78,8 +78,8 @@ function example(duels, item, pair, winner) {
   );
 }
 
-function judgement(duels, item, who, fate) {
-  const [name, seeds, mean] = [duels.fates[fate], duels.seeds[who], item.means[who]];
+function judgement(duels, item, who, outcome) {
+  const [name, seeds, mean] = [duels.outcomes[outcome], duels.seeds[who], item.means[who]];
   if (!duels.right_or_wrong) return `${name === "scored" ? "" : `${name} · `}${seeds > 1 ? "mean" : "score"} ${mean}`;
   if (seeds === 1) return name;
   const right = Math.round(mean * seeds);

@@ -13,7 +13,7 @@ from typing import Literal
 
 import torch
 
-from tuneoff.engine.faults import describe
+from tuneoff.model.faults import describe
 from tuneoff.study.doctor.checks import CHECKS, NotHereError
 from tuneoff.study.doctor.toy import Toy
 

@@ -9,18 +9,18 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.modules.module import register_module_forward_hook
 
-from tuneoff.engine.paths.varlen import device_has_varlen
-from tuneoff.engine.precision import fastest_type
-from tuneoff.engine.runs.course import Course, apply_method, start_training
-from tuneoff.engine.runs.run import Run
-from tuneoff.engine.team import ALONE
+from tuneoff.backends.varlen import device_has_varlen
 from tuneoff.errors import TuneoffError
+from tuneoff.exports import export
+from tuneoff.jobs.course import Course, apply_method, start_training
+from tuneoff.jobs.run import Run
+from tuneoff.model.precision import fastest_type
 from tuneoff.store import Progress, RunFolder, StudyFolder
 from tuneoff.study.api import run_study
 from tuneoff.study.doctor.toy import Toy
-from tuneoff.study.export import export
 from tuneoff.telemetry import Recorder
 from tuneoff.toolkit import best_device
+from tuneoff.train.distributed import SINGLE_PROCESS
 
 _FASTEST = {"dtype": "auto"}
 _UNTRAINED = {"steps": 1, "lr": 1e-12}
@@ -111,7 +111,7 @@ def _resume(toy: Toy) -> str:
     train = {"optimizer_options": {"momentum": 0.9}, "lr": 0.05}  # So that the optimizer has a state to lose.
     folder = toy.prepare("resumed", train=train)
     with Recorder(toy.folder / "unfinished.jsonl") as recorder:
-        run = Run(folder.read_spec(), folder, recorder, ALONE, best_device())
+        run = Run(folder.read_spec(), folder, recorder, SINGLE_PROCESS, best_device())
         run.load()
         apply_method(run, run.spec.lr)
         course = Course(run, start_training(run, run.spec), folder.checkpoints())

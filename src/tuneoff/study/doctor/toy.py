@@ -9,8 +9,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from tuneoff import engine
 from tuneoff.errors import TuneoffError
+from tuneoff.jobs.execute import execute
 from tuneoff.spec import load_study
 from tuneoff.spec.section import merge
 from tuneoff.store import RunFolder, StudyFolder
@@ -72,7 +72,7 @@ class Toy:
     def run(self, place: str = "runs", **overrides: Any) -> RunFolder:
         """Carry the run out in this process, unless that is done. Raises if it does not finish."""
         run = self.prepare(place, **overrides)
-        result = engine.execute(run)
+        result = execute(run)
         if result.status == "canceled" and not result.bad_input:
             raise KeyboardInterrupt
         if result.status != "done":

@@ -16,7 +16,7 @@ from tuneoff.spec import RunSpec
 from tuneoff.store import Progress, Result, RunFolder, StudyFolder
 from tuneoff.study.launch.interface import INTERRUPTED, Job
 from tuneoff.study.launch.local import LocalLauncher
-from tuneoff.study.launch.parcels import Parcel, pack, unpack
+from tuneoff.study.launch.transfer import Files, pack, unpack
 
 # How often Ray may start a run again because its node was lost.
 _RETRIES = 5
@@ -111,7 +111,7 @@ class _Task:
             )
         return True
 
-    def _bring_home(self, parcel: Parcel) -> None:
+    def _bring_home(self, parcel: Files) -> None:
         """The result comes last, as it does from a worker."""
         self._folder.reopen()
         remove(self._folder.checkpoints().path)
@@ -139,9 +139,7 @@ def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def run_on_node(
-    version: str, hang_seconds: float, *, tokens: Parcel, run: Parcel, **others: Parcel
-) -> Parcel:
+def run_on_node(version: str, hang_seconds: float, *, tokens: Files, run: Files, **others: Files) -> Files:
     """The Ray task: lay out a study's folder for this one run, start its worker, and send the run back."""
     if version != __version__:
         raise InputError(

@@ -46,7 +46,7 @@ class WorkerProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=_team_defaults(spec.train.processes) | os.environ | python | dict(environment),
+                env=_loopback_defaults(spec.train.processes) | os.environ | python | dict(environment),
                 # Ctrl-C reaches it once, from us. The first is for POSIX, and the second for Windows.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -128,7 +128,7 @@ def _command(processes: int, folder: RunFolder) -> list[str]:
     ]
 
 
-def _team_defaults(processes: int) -> dict[str, str]:
+def _loopback_defaults(processes: int) -> dict[str, str]:
     if processes == 1:
         return {}
     loopback = _LOOPBACK_INTERFACES.get(sys.platform, "lo")

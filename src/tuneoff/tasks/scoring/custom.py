@@ -13,10 +13,10 @@ from typing import Any
 
 from tuneoff.errors import InputError, suggest
 from tuneoff.files import digest, file_digest
-from tuneoff.tasks.scoring.judgement import Judge, Judgement
+from tuneoff.tasks.scoring.score import Score, Scorer
 
 
-def load_scorer(name: str) -> tuple[Judge, str]:
+def load_scorer(name: str) -> tuple[Scorer, str]:
     """The scorer, and a fingerprint that changes when its file does."""
     origin, _, attribute = name.rpartition(":")
     module = _load_module(origin, name)
@@ -61,7 +61,7 @@ def _importing_from(folder: Path) -> Iterator[None]:
         sys.path.remove(str(folder))
 
 
-def _judge(name: str, function: Callable[[str, str], Any], output: str, reference: str) -> Judgement:
+def _judge(name: str, function: Callable[[str, str], Any], output: str, reference: str) -> Score:
     output, reference = output.strip(), reference.strip()
     try:
         score = function(output, reference)
@@ -69,7 +69,7 @@ def _judge(name: str, function: Callable[[str, str], Any], output: str, referenc
         raise _failure(name, f"raised {error!r}", output, reference) from error
     with suppress(TypeError, ValueError, OverflowError):
         if math.isfinite(score):
-            return Judgement(float(score))
+            return Score(float(score))
     raise _failure(name, f"returned {score!r:.80}", output, reference)
 
 

@@ -6,13 +6,13 @@ from functools import partial
 
 from tuneoff.errors import InputError, import_extra, suggest
 from tuneoff.tasks.scoring.custom import load_scorer
-from tuneoff.tasks.scoring.judgement import Judge, Judgement
 from tuneoff.tasks.scoring.number import judge_number
+from tuneoff.tasks.scoring.score import Score, Scorer
 from tuneoff.tasks.scoring.structure import judge_json
 from tuneoff.tasks.scoring.symbolic import judge_math
 from tuneoff.tasks.scoring.text import judge_exact, judge_f1, without_thinking
 
-_JUDGES: dict[str, Judge] = {
+_JUDGES: dict[str, Scorer] = {
     "exact": judge_exact,
     "number": judge_number,
     "math": judge_math,
@@ -29,7 +29,7 @@ _LOSS_HAS_NO_SCORER = (
 @dataclass(frozen=True)
 class Metric:
     name: str
-    judge: Judge
+    judge: Scorer
     fingerprint: str
     """Changes whenever the scores could. A built-in's is its name, until a release changes its scores."""
     higher_is_better: bool = True
@@ -60,9 +60,9 @@ def get_scorer(name: str) -> Callable[[str, str], float]:
     return lambda output, reference: metric.judge(output, reference).score
 
 
-def _after_thinking(judge: Judge, output: str, reference: str) -> Judgement:
+def _after_thinking(judge: Scorer, output: str, reference: str) -> Score:
     return judge(without_thinking(output), without_thinking(reference))
 
 
-def _refuse_outputs(output: str, reference: str) -> Judgement:
+def _refuse_outputs(output: str, reference: str) -> Score:
     raise InputError(_LOSS_HAS_NO_SCORER)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from itertools import islice
 
-from tuneoff.tasks.scoring.judgement import UNPARSED, Judgement
 from tuneoff.tasks.scoring.numerals import NUMBER, Number, plain, value_of
+from tuneoff.tasks.scoring.score import UNPARSED, Score
 from tuneoff.tasks.scoring.text import normalise
 
 Answer = Number | str
@@ -39,12 +39,12 @@ _CALCULATION = re.compile(r"<<[^<>]{0,200}>>")
 _SYMBOLIC = re.compile(r"\\[a-zA-Z]|[√π]|(?<!m)\^|^[(\[].*,|\d:\d|^-?\d*[a-z]? ?[-+*] ?\d*[a-z]?\b(?<=\w)$")
 
 
-def judge_number(output: str, reference: str) -> Judgement:
+def judge_number(output: str, reference: str) -> Score:
     given = final_answer(output)
     if given is None:
         return UNPARSED
     wanted = final_answer(reference)
-    return Judgement(float(_same(given, _as_text(reference) if wanted is None else wanted)))
+    return Score(float(_same(given, _as_text(reference) if wanted is None else wanted)))
 
 
 def _same(given: Answer, wanted: Answer) -> bool:

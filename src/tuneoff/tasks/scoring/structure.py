@@ -6,7 +6,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from tuneoff.tasks.scoring.judgement import UNPARSED, Judgement
+from tuneoff.tasks.scoring.score import UNPARSED, Score
 
 _MOST_ATTEMPTS = 50
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -22,12 +22,12 @@ def _number(text: str) -> tuple[str, Decimal]:
 _DECODER = json.JSONDecoder(parse_int=_number, parse_float=_number, parse_constant=lambda name: (name,))
 
 
-def judge_json(output: str, reference: str) -> Judgement:
+def judge_json(output: str, reference: str) -> Score:
     given = _first_value(output)
     if given is _NOTHING:
         return UNPARSED
     try:
-        return Judgement(float(given == _first_value(reference)))
+        return Score(float(given == _first_value(reference)))
     except RecursionError:
         return UNPARSED
 

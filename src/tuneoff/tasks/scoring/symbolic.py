@@ -6,13 +6,13 @@ import threading
 from typing import Any
 
 from tuneoff.errors import TuneoffError, import_extra
-from tuneoff.tasks.scoring.judgement import UNPARSED, Judgement
 from tuneoff.tasks.scoring.number import marked_statement, own_part
+from tuneoff.tasks.scoring.score import UNPARSED, Score
 
 _PROSE = re.compile(r"(?:^|\s)[A-Za-z]{3,}(?:[\s,]|$)")
 
 
-def judge_math(output: str, reference: str) -> Judgement:
+def judge_math(output: str, reference: str) -> Score:
     math_verify = import_extra("math_verify", "math")
     if threading.current_thread() is not threading.main_thread():
         raise TuneoffError("The math scorer works only on the main thread, as its time limits use signals.")
@@ -20,7 +20,7 @@ def judge_math(output: str, reference: str) -> Judgement:
     if not given:
         return UNPARSED
     expected = _parse(math_verify, reference)
-    return Judgement(float(math_verify.verify(expected, given, timeout_seconds=_timeout_seconds())))
+    return Score(float(math_verify.verify(expected, given, timeout_seconds=_timeout_seconds())))
 
 
 def _parse(math_verify: Any, text: str) -> Any:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from tuneoff.tasks.scoring.judgement import UNPARSED, Judgement
+from tuneoff.tasks.scoring.score import UNPARSED, Score
 
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
 _UNSPACED_CHARACTER = re.compile("([\u3040-\u30ff\u3400-\u9fff])")
@@ -22,17 +22,17 @@ def without_thinking(text: str) -> str:
     return text.rpartition("</think>")[2]
 
 
-def judge_exact(output: str, reference: str) -> Judgement:
+def judge_exact(output: str, reference: str) -> Score:
     if not output.strip():
         return UNPARSED
-    return Judgement(float(normalise(output) == normalise(reference)))
+    return Score(float(normalise(output) == normalise(reference)))
 
 
-def judge_f1(output: str, reference: str) -> Judgement:
+def judge_f1(output: str, reference: str) -> Score:
     given, wanted = _words(output), _words(reference)
     if not given or not wanted:
         return judge_exact(output, reference)
-    return Judgement(2 * (given & wanted).total() / (given.total() + wanted.total()))
+    return Score(2 * (given & wanted).total() / (given.total() + wanted.total()))
 
 
 def _words(text: str) -> Counter[str]:

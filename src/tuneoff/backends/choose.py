@@ -1,0 +1,144 @@
+"""The one place that chooses between the fast path and the reference."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, Generic, Literal, TypeVar
+
+from tuneoff.backends.attention import why_not_packed
+from tuneoff.backends.check import generation_mismatch, loss_check, nudged, probing
+from tuneoff.backends.fast_generation import PackedGeneration
+from tuneoff.backends.fast_loss import PackedLoss
+from tuneoff.backends.graphs import has_cuda_graphs
+from tuneoff.backends.interface import BudgetedLoss, GenerationBackend
+from tuneoff.backends.memory import has_room_to_copy
+from tuneoff.backends.merging import mergeable_layers
+from tuneoff.backends.norms import has_fused_norms
+from tuneoff.backends.onednn import has_plain_head, prepackable_layers
+from tuneoff.backends.reference import PaddedGeneration, PaddedLoss
+from tuneoff.backends.varlen import has_varlen, why_not_varlen
+from tuneoff.errors import TuneoffError
+from tuneoff.model.examples import Ids
+from tuneoff.model.faults import describe, is_out_of_memory
+from tuneoff.model.loaded import LoadedModel
+from tuneoff.spec import GenerateSettings
+from tuneoff.store import BackendName
+
+BackendT = TypeVar("BackendT")
+
+_MICRO_BATCH_TOKENS_ON_CPU = 768
+_MICRO_BATCH_TOKENS_ELSEWHERE = 8192
+# Whether the others serve is a matter of the method, or makes too little difference to tell the user.
+_REPORTED = ("varlen", "fused_norms", "cuda_graphs")
+
+
+@dataclass(frozen=True)
+class Choice(Generic[BackendT]):
+    path: BackendT
+    name: BackendName
+    fallback: str | None = None
+    """Why the fast path was wanted and not taken."""
+    forgone: dict[str, str] = field(default_factory=dict)
+    """The GPU's speed-ups that the fast path does without, and why."""
+
+
+@dataclass(frozen=True)
+class Chooser:
+    backend: Literal["auto", "fast", "reference"]
+    probes: Sequence[Ids]
+    micro_batch_tokens: int | None = None
+    compiled: bool = False
+    """Whether the layers will be compiled for training, which fuses their norms anyway."""
+    sharded: bool = False
+    """Whether the layers will be sharded. FSDP's hooks come after the check, and wait on other streams."""
+
+    def for_loss(self, loaded: LoadedModel) -> Choice[BudgetedLoss]:
+        budget = self._budget(loaded)
+        reference = PaddedLoss(loaded, budget)
+        if self.backend == "reference":
+            return Choice(reference, "reference")
+        plain = PackedLoss(loaded, budget, recompute=self.micro_batch_tokens is not None)
+        speedups = {
+            "varlen": has_varlen(loaded),
+            "fused_norms": has_fused_norms(loaded) and not self.compiled,
+            "onednn": has_plain_head(loaded),
+        }
+        return self._choose(plain, speedups, loss_check(loaded, self.probes), reference)
+
+    def for_generation(
+        self, loaded: LoadedModel, settings: GenerateSettings, stop_ids: tuple[int, ...]
+    ) -> Choice[GenerationBackend]:
+        reference = PaddedGeneration(loaded, settings.batch_size, stop_ids, settings.options)
+        if self.backend == "reference":
+            return Choice(reference, "reference")
+        if not settings.is_greedy:
+            return Choice(reference, "reference", "generate.options asks for more than greedy decoding")
+        plain = PackedGeneration(loaded, settings.batch_size, self._budget(loaded), merge=False)
+        bases = [layer.get_base_layer() for layer in mergeable_layers(loaded)]
+        speedups = {
+            "varlen": has_varlen(loaded),
+            "fused_norms": has_fused_norms(loaded),
+            "prepack": has_room_to_copy(prepackable_layers(loaded), loaded.device),
+            "merge": has_room_to_copy(bases, loaded.device),
+            "cuda_graphs": has_cuda_graphs(loaded) and not self.sharded,
+        }
+        return self._choose(plain, speedups, partial(generation_mismatch, loaded, self.probes), reference)
+
+    def _choose(
+        self,
+        plain: Any,
+        speedups: dict[str, bool],
+        mismatch: Callable[[Any], str | None],
+        reference: BackendT,
+    ) -> Choice[BackendT]:
+        """The fast path with every possible speed-up that passes the check, or else the reference."""
+        loaded = plain.loaded
+        # A small budget would put each probe in a pack of its own, where nothing can leak.
+        together = dataclasses.replace(plain, micro_batch_tokens=sum(map(len, self.probes)))
+
+        @cache
+        def objection(*names: str) -> str | None:
+            if "varlen" in names and (known := why_not_varlen(loaded)):
+                return known
+            try:
+                return mismatch(_with(together, names))
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                return f"its check raised {describe(error)}"
+
+        if not (reason := loaded.quirks.no_packing or why_not_packed(loaded.causal_lm)):
+            wanted = [name for name, possible in speedups.items() if possible]
+            with probing(loaded), nudged(loaded):
+                if not objection(*wanted):
+                    return Choice(_with(plain, wanted), "fast")
+                if not (reason := objection()):
+                    kept, refused = _one_by_one(wanted, objection)
+                    forgone = {name: why for name, why in refused.items() if name in _REPORTED}
+                    return Choice(_with(plain, kept), "fast", forgone=forgone)
+        if self.backend == "fast":
+            raise TuneoffError(f"The fast path cannot be used: {reason}. Set backend: auto to fall back.")
+        return Choice(reference, "reference", reason)
+
+    def _budget(self, loaded: LoadedModel) -> int:
+        on_cpu = loaded.device.type == "cpu"
+        return self.micro_batch_tokens or (
+            _MICRO_BATCH_TOKENS_ON_CPU if on_cpu else _MICRO_BATCH_TOKENS_ELSEWHERE
+        )
+
+
+def _with(path: Any, speedups: Sequence[str]) -> Any:
+    return dataclasses.replace(path, **dict.fromkeys(speedups, True))
+
+
+def _one_by_one(wanted: list[str], objection: Callable[..., str | None]) -> tuple[list[str], dict[str, str]]:
+    """The speed-ups that pass together, and the objection to each of the others."""
+    kept: list[str] = []
+    refused = {}
+    for name in wanted:
+        if reason := objection(*kept, name):
+            refused[name] = reason
+        else:
+            kept.append(name)
+    return kept, refused

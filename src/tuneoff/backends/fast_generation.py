@@ -1,0 +1,161 @@
+"""The fast path for greedy generation: no padding, and a finished row makes way for a waiting one."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+import numpy as np
+from torch import Tensor
+
+from tuneoff.backends import memory
+from tuneoff.backends.attention import packed_attention
+from tuneoff.backends.cache import Cache, Pass
+from tuneoff.backends.drafts import Drafter
+from tuneoff.backends.graphs import GraphedDecoding
+from tuneoff.backends.interface import Finished, GenerationRequest
+from tuneoff.backends.merging import mergeable_layers, merged
+from tuneoff.backends.norms import fusable_norms, fused
+from tuneoff.backends.onednn import prepackable_layers, prepacked
+from tuneoff.backends.packing import shared_length
+from tuneoff.model.loaded import LoadedModel
+
+_CACHE_SHARE_OF_FREE_MEMORY = 0.5
+# CUDA's attention kernel copies a mask whose length is no multiple of this, in every layer.
+_MASK_ALIGNMENT = 16
+# A pass with new prompts has no graph, and takes several times as long. So they wait for each other.
+_FREE_SHARE_TO_LEAVE_THE_GRAPH = 0.25
+
+
+@dataclass
+class _Row:
+    index: int
+    request: GenerationRequest
+    drafter: Drafter
+    new: list[int] = field(default_factory=list)
+
+    @property
+    def last_position(self) -> int:
+        return len(self.request.prompt) + len(self.new) - 1
+
+    def next_inputs(self, most: int) -> list[int]:
+        """Its last token, and guesses at those that follow."""
+        return [self.new[-1], *self.drafter.guesses()][: min(self.request.limit - len(self.new), most)]
+
+    def take(self, inputs: list[int], choices: list[int], finished: Finished) -> bool:
+        """Take the model's choices for as long as it was fed its own. Returns whether the row has ended."""
+        for choice, guess in zip_longest(choices, inputs[1:]):
+            self.new.append(choice)
+            self.drafter.add(choice)
+            if len(self.new) == self.request.limit or finished(self.new):
+                return True
+            if choice != guess:
+                break
+        return False
+
+
+def _next_inputs(rows: list[_Row], most: int) -> list[tuple[int, list[int]]]:
+    return [(row.last_position, row.next_inputs(most)) for row in rows]
+
+
+@dataclass(frozen=True)
+class PackedGeneration:
+    loaded: LoadedModel
+    batch_size: int
+    micro_batch_tokens: int
+    merge: bool = True
+    varlen: bool = False
+    prepack: bool = False
+    fused_norms: bool = False
+    cuda_graphs: bool = False
+    drafter: Callable[[list[int]], Drafter] = Drafter
+    observe: Callable[[int, int, list[int], Tensor], None] | None = None
+    """For the check: given a request's index, a position, the tokens fed from there, and their logits."""
+
+    def generate(
+        self, requests: Sequence[GenerationRequest], finished: Finished
+    ) -> Iterator[tuple[int, list[int]]]:
+        if not requests:
+            return
+        loaded = self.loaded
+        with (
+            merged(mergeable_layers(loaded) if self.merge else []),
+            prepacked(prepackable_layers(loaded) if self.prepack else []),
+            fused(fusable_norms(loaded) if self.fused_norms else []),
+            packed_attention(loaded.causal_lm),
+            loaded.autocast(),
+        ):
+            yield from self._generate(requests, finished)
+
+    def _generate(
+        self, requests: Sequence[GenerationRequest], finished: Finished
+    ) -> Iterator[tuple[int, list[int]]]:
+        shared = shared_length([request.prompt for request in requests])
+        cache = self._cache(requests, shared)
+        # Long prompts tend to get long answers, and those should not be the last to start.
+        waiting = deque(sorted(enumerate(requests), key=lambda pair: -len(pair[1].prompt)))
+        rows: list[_Row] = []
+        graphs = GraphedDecoding(self.loaded, cache, shared) if self.cuda_graphs else None
+        while rows or waiting:
+            joining = self._admit(waiting, cache.slots, len(rows), shared)
+            prompts = [row.request.prompt for row in joining]
+            if graphs and not joining:
+                fed = _next_inputs(rows, graphs.depth(len(rows)))
+                logits_NV = graphs.logits(fed)
+            else:
+                # Every token that is fed gets logits, so guesses keep to the budget too.
+                fed = _next_inputs(rows, self.micro_batch_tokens // (len(rows) or 1) or 1)
+                logits_NV = self._logits(Pass(cache, fed, prompts, shared, self.loaded, self.varlen))
+            rows += joining
+            fed += [(len(prompt) - 1, [int(prompt[-1])]) for prompt in prompts]
+            choices = logits_NV.max(-1).indices.tolist()
+            for slot in reversed(range(len(rows))):
+                row, (position, inputs) = rows[slot], fed[slot]
+                own = slice(len(choices) - len(inputs), len(choices))
+                if self.observe:
+                    self.observe(row.index, position, inputs, logits_NV[own])
+                if row.take(inputs, choices[own], finished):
+                    yield row.index, row.new
+                    # The last row moves into the gap, so that attention reads one unbroken range of slots.
+                    last = rows.pop()
+                    if last is not row:
+                        cache.copy(len(rows), slot, slice(shared, last.last_position))
+                        rows[slot] = last
+                del choices[own]
+
+    def _admit(
+        self, waiting: deque[tuple[int, GenerationRequest]], slots: int, taken: int, shared: int
+    ) -> list[_Row]:
+        joining: list[_Row] = []
+        tokens, free_slots = 0, slots - taken
+        if self.cuda_graphs and free_slots < min(slots * _FREE_SHARE_TO_LEAVE_THE_GRAPH, len(waiting)):
+            return joining
+        while waiting and len(joining) < free_slots and tokens < self.micro_batch_tokens:
+            index, request = waiting.popleft()
+            joining.append(_Row(index, request, self.drafter(request.prompt.tolist())))
+            tokens += len(request.prompt) - shared
+        return joining
+
+    def _cache(self, requests: Sequence[GenerationRequest], shared: int) -> Cache:
+        """As many slots as memory allows, each already holding the shared prefix."""
+        one_token = Cache(slots=1, length=1)
+        self._logits(Pass(one_token, [], [np.zeros(1, dtype=np.int64)], 0, self.loaded))
+        length = max(len(request.prompt) + request.limit for request in requests)
+        length += -length % _MASK_ALIGNMENT if self.cuda_graphs else 0
+        budget = memory.free_bytes(self.loaded.device) * _CACHE_SHARE_OF_FREE_MEMORY
+        affordable = max(int(budget / (one_token.size_bytes * length)), 1)
+        cache = Cache(min(self.batch_size, len(requests), affordable), length)
+        if shared:
+            self._logits(Pass(cache, [], [requests[0].prompt[:shared]], 0, self.loaded))
+            cache.copy(0, slice(1, None), slice(shared))
+        return cache
+
+    def _logits(self, forward: Pass) -> Tensor:
+        output = self.loaded.model(
+            input_ids=forward.ids[None],
+            position_ids=forward.positions[None],
+            logits_to_keep=forward.read_places,
+            use_cache=False,
+            layout=forward,
+        )
+        return output.logits[0]  # type: ignore[no-any-return]

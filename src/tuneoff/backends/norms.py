@@ -1,0 +1,42 @@
+"""RMSNorm as one CUDA kernel. transformers spells it out as eight, most of them on float32 copies."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tuneoff.model.loaded import LoadedModel
+from tuneoff.model.patching import patch_forward
+
+
+def has_fused_norms(loaded: LoadedModel) -> bool:
+    return loaded.device.type == "cuda" and bool(fusable_norms(loaded))
+
+
+def fusable_norms(loaded: LoadedModel) -> list[Any]:
+    """The norms that look like Llama's. The start-up check finds out whether they compute the same."""
+    return [
+        module
+        for module in loaded.causal_lm.get_decoder().modules()
+        if type(module).__name__.endswith("RMSNorm") and hasattr(module, "variance_epsilon")
+    ]
+
+
+@contextmanager
+def fused(norms: list[Any]) -> Iterator[None]:
+    """Keep this open through the backward pass, which recomputes layers under activation checkpointing."""
+    with ExitStack() as restore:
+        for norm in norms:
+            restore.enter_context(patch_forward(norm, partial(_rms_norm, norm)))
+        yield
+
+
+def _rms_norm(norm: Any, states: Tensor) -> Tensor:
+    # The kernel sums in float32 by itself, so autocast's copy to that type would only take time.
+    dtype = torch.promote_types(states.dtype, norm.weight.dtype)
+    with torch.autocast(states.device.type, enabled=False):
+        return F.rms_norm(states.to(dtype), norm.weight.shape, norm.weight.to(dtype), norm.variance_epsilon)

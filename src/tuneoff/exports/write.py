@@ -1,0 +1,125 @@
+"""Write an export, load it again, and keep it only if it repeats the run."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from tuneoff.errors import InputError, TuneoffError
+from tuneoff.exports import weights
+from tuneoff.exports.check import Check, MismatchError, Reloaded
+from tuneoff.exports.companions import Usage, write_companions
+from tuneoff.exports.trained import Trained
+from tuneoff.files import remove
+from tuneoff.model.faults import is_out_of_memory
+from tuneoff.model.loading import load_tokenizer
+from tuneoff.model.preview import validate_generation
+from tuneoff.spec import ModelSettings
+from tuneoff.store import RunFolder
+from tuneoff.tasks import Metric
+from tuneoff.toolkit import free_memory
+
+
+@dataclass(frozen=True)
+class Written:
+    kind: Literal["adapter", "merged", "full"]
+    dtype: str
+    """Of the model that was reloaded: for an adapter, that of its base."""
+    usage: Usage
+    check: Check
+    notes: tuple[str, ...]
+    merged_score: float | None = None
+    """On the whole test split, after merging into dequantised weights."""
+    unmerged_score: float | None = None
+    """That of the run's stored outputs, by the same metric."""
+
+
+def write_export(
+    run: RunFolder, base: ModelSettings, folder: Path, *, merge: bool, metric: Metric | None
+) -> Written:
+    """Fill `folder`. If a `metric` is given, it scores a merge into dequantised weights."""
+    trained = Trained.read(run, base)
+    validate_generation(trained.spec.generate)  # Stored options are passed to `generate`, which can run code.
+    if metric and metric.generates != trained.has_outputs:
+        kind = "outputs" if trained.has_outputs else "losses"
+        raise InputError(f"--metric: this run stored {kind}, which {metric.name} cannot score. Leave it out.")
+    merging = merge and trained.is_adapter
+    try:
+        return _merged(trained, folder, metric) if merging else _as_trained(trained, folder)
+    except MismatchError as error:
+        other_way = " Try it without --merge." if merging else " Try --merge." if trained.is_adapter else ""
+        raise MismatchError(
+            f"The export of {trained.spec.label} does not repeat the run, so nothing was written: {error}. "
+            f"Its files may have changed since, or the libraries may not be those that trained it.{other_way}"
+        ) from None
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise TuneoffError(
+            "Memory ran out while exporting, so nothing was written. Merging needs room for the whole model, "
+            "unquantised. To use the CPU's memory and not a GPU's, set CUDA_VISIBLE_DEVICES to nothing."
+        ) from error
+
+
+def _as_trained(trained: Trained, folder: Path) -> Written:
+    notes = weights.copy_weights(trained, folder)
+    dtype = trained.spec.model.dtype
+    if trained.is_adapter:
+        return _finish("adapter", dtype, weights.load_adapter(trained, folder), trained, folder, notes)[0]
+    return _finish("full", dtype, weights.load_whole(trained, folder, dtype), trained, folder, notes)[0]
+
+
+def _merged(trained: Trained, folder: Path, metric: Metric | None) -> Written:
+    model = trained.spec.model
+    dtype = "float16" if (model.dtype, model.compute_dtype) == ("int8", "auto") else model.float_type
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        adapter = Path(scratch)
+        weights.copy_weights(trained, adapter)
+        try:
+            return _merged_as(dtype, trained, adapter, folder, metric, [])
+        except MismatchError:
+            if dtype == "float32":
+                raise
+        remove(folder)
+        free_memory()
+        note = f"The weights are in float32, because in {dtype} the merged model did not repeat the run."
+        return _merged_as("float32", trained, adapter, folder, metric, [note])
+
+
+def _merged_as(
+    dtype: str, trained: Trained, adapter: Path, folder: Path, metric: Metric | None, notes: list[str]
+) -> Written:
+    weights.write_merged(trained, adapter, folder, dtype)
+    free_memory()
+    written, reloaded = _finish(
+        "merged", dtype, weights.load_whole(trained, folder, dtype), trained, folder, notes
+    )
+    if not (trained.is_quantized and metric):
+        return written
+    stored = (
+        row.score if row.output is None else metric.judge(row.output, row.reference).score
+        for row in trained.predictions
+    )
+    return replace(written, merged_score=reloaded.score(metric), unmerged_score=fmean(stored))
+
+
+def _finish(
+    kind: Literal["adapter", "merged", "full"],
+    dtype: str,
+    model: Any,
+    trained: Trained,
+    folder: Path,
+    notes: list[str],
+) -> tuple[Written, Reloaded]:
+    """Add what goes with the weights, and check the model that was loaded from them."""
+    usage = write_companions(trained, folder)
+    tokenizer = load_tokenizer(trained.spec.model.model_copy(update={"name": str(folder), "revision": None}))
+    reloaded = Reloaded(model, tokenizer, trained)
+    check = reloaded.check()
+    if trained.has_outputs and not reloaded.is_greedy:
+        notes = [
+            *notes,
+            "The study's decoding was not greedy, so the check compares the loss and no outputs.",
+        ]
+    return Written(kind, dtype, usage, check, tuple(notes)), reloaded

@@ -1,0 +1,25 @@
+"""Run part of a model through its own code, by answering for the rest of it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from torch import nn
+
+
+@contextmanager
+def patch_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """Within the block, calls of the module go to `forward`."""
+    own = module.__dict__.get("forward")
+    module.forward = forward
+    try:
+        yield
+    finally:
+        del module.forward
+        if own is not None:
+            module.forward = own
+
+
+def returning(module: nn.Module, output: Any) -> AbstractContextManager[None]:
+    """Within the block, the module computes nothing and returns `output`."""
+    return patch_forward(module, lambda *_, **__: output)

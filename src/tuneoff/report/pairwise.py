@@ -1,0 +1,159 @@
+"""Why one candidate beat another: exact counts for every pair, and a bounded sample of the items.
+
+One candidate gains an item from another where its mean score over seeds is the better one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuneoff.compare import Interval
+from tuneoff.compare.gaps import gaps
+from tuneoff.compare.intervals import Sample
+from tuneoff.report.answers import MOST_CHARACTERS, OUTCOMES, Answers, are_graded
+from tuneoff.report.prompts import read_prompts
+from tuneoff.report.text import clipped
+
+_EXAMPLES_EACH_WAY = 12
+_MOST_ITEMS = 240
+_MOST_BYTES_A_CANDIDATE = 40_000
+_LEAST_ROOM_BYTES = 600_000
+# Means of equal scores can differ in their last bit, as the order of the sum changes.
+_NOISE = 1e-9
+
+
+@dataclass(frozen=True)
+class Reply:
+    output: str | None
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One candidate on one item."""
+
+    mean: float
+    best: Reply
+    worst: Reply
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    prompt: str | None
+    reference: str
+    attempts: tuple[Attempt, ...]
+    gains: tuple[int, ...]
+    """Its rank among the candidates' distinct means, so that the higher gains the item from the lower."""
+
+
+@dataclass(frozen=True)
+class Duels:
+    """Everything is in the order of `names`, which starts with the pick."""
+
+    names: tuple[str, ...]
+    seeds: tuple[int, ...]
+    item_count: int
+    right_or_wrong: bool
+    gained: list[list[list[int]]]
+    """At [a][b], the items that a gains from b, counted by the outcome of b's worst answer."""
+    differences: dict[tuple[int, int], Interval]
+    """At (a, b) with a before b, the score of a less that of b."""
+    items: tuple[Item, ...]
+
+
+def duels_of(everyone: Sequence[Answers], pick: str | None, *, higher_is_better: bool) -> Duels | None:
+    """Among the candidates that were tested on the same items as the pick."""
+    ordered = sorted(everyone, key=lambda each: each.name != pick)
+    field = [each for each in ordered if (each.test_data, each.ids) == (ordered[0].test_data, ordered[0].ids)]
+    if len(field) < 2:
+        return None
+    graded = are_graded(field, higher_is_better=higher_is_better)
+    sign = 1 if higher_is_better else -1
+    outcomes = [each.outcomes(graded=graded) for each in field]
+    best = [(sign * each.scores).argmax(axis=0) for each in field]
+    worst = [(sign * each.scores).argmin(axis=0) for each in field]
+    worst_fates = [
+        outcome[seeds, np.arange(len(seeds))] for outcome, seeds in zip(outcomes, worst, strict=True)
+    ]
+    means = np.stack([each.scores.mean(axis=0) for each in field])
+    goodness = np.round(sign * means / _NOISE)
+
+    def attempt(who: int, item: int) -> Attempt:
+        replies = (
+            Reply(field[who].outputs[seed][item], OUTCOMES[outcomes[who][seed, item]])
+            for seed in (best[who][item], worst[who][item])
+        )
+        return Attempt(float(means[who, item]), *replies)
+
+    def size_bytes(item: int) -> int:
+        return _size_bytes([attempt(who, item) for who in range(len(field))], field[0].references[item])
+
+    sample = _sample(goodness, size_bytes)
+    prompts = read_prompts(field[0].folder, {field[0].ids[item] for item in sample})
+    scores = [Sample.of(each.scores, each.seeds) for each in field]
+    differences = gaps(scores, scores)
+    return Duels(
+        names=tuple(each.name for each in field),
+        seeds=tuple(len(each.seeds) for each in field),
+        item_count=len(field[0].ids),
+        right_or_wrong=graded and all(np.isin(each.scores, (0, 1)).all() for each in field),
+        gained=[
+            [
+                np.bincount(outcome[ours > theirs], minlength=len(OUTCOMES)).tolist()
+                for theirs, outcome in zip(goodness, worst_fates, strict=True)
+            ]
+            for ours in goodness
+        ],
+        differences={pair: differences.at(*pair) for pair in combinations(range(len(field)), 2)},
+        items=tuple(
+            Item(
+                id=clipped(field[0].ids[item], 80),
+                prompt=clipped(prompts.get(field[0].ids[item], ""), MOST_CHARACTERS) or None,
+                reference=field[0].references[item],
+                attempts=tuple(attempt(who, item) for who in range(len(field))),
+                gains=tuple(np.unique(goodness[:, item], return_inverse=True)[1].tolist()),
+            )
+            for item in sample
+        ),
+    )
+
+
+def _sample(goodness: NDArray[np.float64], size_bytes: Callable[[int], int]) -> list[int]:
+    """Items that give every pair a first example each way, then a second, while they fit.
+
+    They are drawn at random, since a test set may be sorted by label. Pairs with the pick go first.
+    """
+    order = np.random.default_rng(0).permutation(goodness.shape[1])
+    goodness = goodness[:, order]
+    count = len(goodness)
+    pairs = [pair for a, b in combinations(range(count), 2) for pair in ((a, b), (b, a))]
+    shown = np.zeros((count, count), dtype=int)
+    free = np.ones(len(order), dtype=bool)
+    exhausted: set[tuple[int, int]] = set()
+    sample: list[int] = []
+    room_bytes = max(count * _MOST_BYTES_A_CANDIDATE, _LEAST_ROOM_BYTES)
+    for wanted in range(1, _EXAMPLES_EACH_WAY + 1):
+        for a, b in pairs:
+            if shown[a, b] >= wanted or (a, b) in exhausted:
+                continue
+            examples = free & (goodness[a] > goodness[b])
+            if not examples[place := int(examples.argmax())]:
+                exhausted.add((a, b))
+                continue
+            free[place] = False
+            shown += goodness[:, place, None] > goodness[None, :, place]
+            sample.append(int(order[place]))
+            room_bytes -= size_bytes(sample[-1])
+            if room_bytes <= 0 or len(sample) == _MOST_ITEMS:
+                return sample
+    return sample
+
+
+def _size_bytes(attempts: Sequence[Attempt], reference: str) -> int:
+    """Roughly, with the prompt at its longest. The page stores equal texts once."""
+    texts = {reply.output or "" for each in attempts for reply in (each.best, each.worst)} | {reference}
+    return sum(len(text.encode(errors="replace")) for text in texts) + 24 * len(attempts) + MOST_CHARACTERS

@@ -1,0 +1,1 @@
+"""The training loop, the search for a learning rate, and what several processes need to share them."""

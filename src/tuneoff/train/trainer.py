@@ -1,0 +1,204 @@
+"""The one training loop. It knows neither which method it trains nor which path it runs on."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tuneoff.backends import LossBackend
+from tuneoff.errors import TuneoffError
+from tuneoff.model import sharding
+from tuneoff.model.examples import Tokens, step_order, steps_per_epoch
+from tuneoff.model.loaded import LoadedModel
+from tuneoff.model.masters import NO_MASTERS, Masters
+from tuneoff.model.methods.state import load_method_state, method_state
+from tuneoff.model.optimizers import make_optimizer, make_schedule
+from tuneoff.spec import RunSpec
+from tuneoff.tasks import TokenizedSplit
+from tuneoff.toolkit import seed_everything
+from tuneoff.train.distributed import SINGLE_PROCESS, Distributed
+
+LOG_INTERVAL = 10
+
+
+class DivergedError(TuneoffError):
+    """The loss stopped being a number."""
+
+
+class Trainer:
+    """A model's training so far. The data and the randomness of a step follow from its number.
+
+    Args:
+        pass_tokens: where sharded layers need all processes to make equally many passes, their size.
+    """
+
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        path: LossBackend,
+        split: TokenizedSplit,
+        spec: RunSpec,
+        dist: Distributed = SINGLE_PROCESS,
+        pass_tokens: int | None = None,
+    ) -> None:
+        self.loaded = loaded
+        self.path = path
+        self.split = split
+        self.spec = spec
+        self.dist = dist
+        self.pass_tokens = pass_tokens
+        in_float32 = spec.method.peft_type and spec.model.adapter_dtype == "float32"
+        self.masters = Masters(loaded.trainable.values()) if in_float32 else NO_MASTERS
+        self.optimizer = make_optimizer(loaded.model, spec.train, spec.lr, self.masters)
+        sharding.separate_kinds(self.optimizer)
+        self.weights = loaded.trainable  # Only now, since making the optimizer may freeze some.
+        self.updated = {name: self.masters.of(weight) for name, weight in self.weights.items()}
+        self.schedule = make_schedule(self.optimizer, spec.train, spec.steps)
+        scaled = _needs_loss_scaling(loaded, self.updated.values())
+        self.scaler = torch.amp.GradScaler(loaded.device.type, enabled=scaled)
+        self.step = 0
+
+    def steps(self, until: int) -> Iterator[dict[str, Any]]:
+        """Train up to this step, yielding what a Recorder should be told of each."""
+        settings = self.spec.train
+        order = step_order(self.split.lengths, settings.batch_size, self.spec.seed, settings.bucket_factor)
+        # Kept on the device, and read only when the recorder waits for the device anyway.
+        all_finite = torch.ones((), dtype=torch.bool, device=self.loaded.device)
+        for indices in islice(order, self.step, until):
+            try:
+                measures = self.take_step(indices.tolist())
+            except RuntimeError:
+                # Some methods raise at weights that are not finite, before the loss can show it.
+                if self.dist.size > 1 or all(weight.isfinite().all() for weight in self.weights.values()):
+                    raise
+                raise self._diverged() from None
+            all_finite &= measures["loss"].isfinite()
+            yield measures
+            if (self.step % LOG_INTERVAL == 0 or self.step == until) and self.dist.any([not all_finite])[0]:
+                raise self._diverged()
+
+    def take_step(self, indices: Sequence[int]) -> dict[str, Any]:
+        loaded, settings, scaler = self.loaded, self.spec.train, self.scaler
+        weights = list(self.updated.values())
+        self.step += 1
+        if not loaded.model.training:
+            loaded.model.train()
+
+        examples = [Tokens.of(self.split, index).tail(loaded.context_length) for index in indices]
+        measures = self._compute_gradients(examples)
+        # The scaler would skip a step that overflows, and candidates would no longer see the same examples.
+        while (overflowed := self._overflowed()) and scaler.get_scale() > 1:
+            scaler.update(scaler.get_scale() / 2)
+            self.optimizer.zero_grad()
+            measures = self._compute_gradients(examples)
+
+        if settings.clip_norm:
+            norm = sharding.gradient_norm(weights)
+            for kind in sharding.by_kind(weights):
+                torch.nn.utils.clip_grads_with_norm_(kind, settings.clip_norm, norm)
+        scaler.step(self.optimizer)
+        self.masters.write_back()
+        if loaded.quirks.after_update and not overflowed:
+            loaded.quirks.after_update(self.step)
+        scaler.update()
+        self.optimizer.zero_grad()
+
+        measures["lr"] = self.schedule.get_last_lr()[0]
+        measures["epoch"] = self.step / steps_per_epoch(len(self.split), settings.batch_size)
+        self.schedule.step()
+        return measures
+
+    def _compute_gradients(self, examples: list[Tokens]) -> dict[str, Any]:
+        """Leave the step's unscaled gradients on the weights that are updated, and return its measures."""
+        seed_everything(_step_seed(self.spec.seed, self.step, self.dist.rank))
+        measures = self._backward(examples)
+        if self.loaded.quirks.extra_penalty:
+            penalty = self.loaded.quirks.extra_penalty()
+            self.scaler.scale(penalty).backward()
+            measures["loss"] += penalty.detach()
+        self.masters.take_gradients()
+        whole, _ = sharding.by_kind(list(self.updated.values()))
+        self.dist.average_gradients(whole)
+        self.scaler.unscale_(self.optimizer)
+        return measures
+
+    def _overflowed(self) -> bool:
+        """Whether the scaled gradients left float16's range."""
+        return self.scaler.is_enabled() and not sharding.gradient_norm(list(self.updated.values())).isfinite()
+
+    def _backward(self, examples: list[Tokens]) -> dict[str, Any]:
+        """Gradients whose mean over the team is the step's, and the measures of this process's part."""
+        dist, tokens = self.dist, sum(map(len, examples))
+        parts = dist.shard_step(examples, math.ceil(tokens / (dist.size * (self.pass_tokens or tokens))))
+        own = [example for part in parts for example in part]
+        loss, computed = torch.zeros((), device=self.loaded.device), 0
+        for part in parts:
+            weight = dist.size * _trained(part) / _trained(examples)
+            # A process with nothing to do still makes its pass, at no weight, since the others wait for it.
+            part_loss, part_computed = self.path.backward(
+                part or examples[:1],
+                lambda loss, weight=weight: self.scaler.scale(loss * weight),  # type: ignore[misc]
+            )
+            loss += part_loss * (_trained(part) / (_trained(own) or 1))
+            computed += part_computed
+        return {
+            "loss": loss,
+            "samples": len(own),
+            "tokens": sum(map(len, own)),
+            "trained_tokens": _trained(own),
+            "computed_tokens": computed,
+        }
+
+    def _diverged(self) -> DivergedError:
+        return DivergedError(f"The loss was no longer finite by step {self.step}. Try a lower rate.")
+
+    def state_dict(self) -> dict[str, Any]:
+        model = self.loaded.model
+        state = {
+            "step": self.step,
+            "weights": {name: weight.detach() for name, weight in self.updated.items()},
+            "frozen": [name for name, weight in self.weights.items() if not weight.requires_grad],
+            "buffers": dict(model.named_buffers()),
+            "method": method_state(model),
+        }
+        # Before the first step they hold nothing, and after the last nothing needs them.
+        if 0 < self.step < self.spec.steps:
+            state |= {name: part.state_dict() for name, part in self._machinery().items()}
+        return state
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        model = self.loaded.model
+        self.step = state["step"]
+        for name, weight in self.weights.items():
+            self.updated[name].copy_(state["weights"][name])
+            weight.requires_grad_(name not in state["frozen"])
+            weight.grad = None
+        self.masters.write_back()
+        for name, buffer in model.named_buffers():
+            buffer.copy_(state["buffers"][name])
+        load_method_state(model, state["method"])
+        for name, part in self._machinery().items():
+            if name in state:
+                part.load_state_dict(state[name])
+
+    def _machinery(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer, "schedule": self.schedule, "scaler": self.scaler}
+
+
+def _trained(examples: Sequence[Tokens]) -> int:
+    return sum(example.trained_count for example in examples)
+
+
+def _step_seed(*parts: int) -> int:
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])
+
+
+def _needs_loss_scaling(loaded: LoadedModel, updated: Iterable[Tensor]) -> bool:
+    """float16 gradients underflow unless scaled, and only float32 weights can be unscaled again."""
+    in_float32 = all(weight.dtype == torch.float32 for weight in updated)
+    return loaded.compute_dtype == torch.float16 and in_float32
