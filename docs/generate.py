@@ -24,7 +24,7 @@ HEADINGS = {
     "ModelSettings": "model",
     "DataSettings": "data",
     "Source": "source",
-    "Limits": "limit",
+    "SplitLimits": "limit",
     "TrainSettings": "train",
     "GenerateSettings": "generate",
     "ForgettingSettings": "forgetting",

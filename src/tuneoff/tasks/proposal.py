@@ -12,7 +12,7 @@ from tuneoff.spec.data import HUB_PREFIX, DataSettings, Source, SplitName
 from tuneoff.tasks.formats import KNOWN_COLUMNS, PLAIN_TEXT, PROMPT_NAMES, TARGET_NAMES, format_name
 from tuneoff.tasks.reading import Request, Row, all_columns, fold, read_rows
 from tuneoff.tasks.scoring import are_labels, choose_metric
-from tuneoff.tasks.task import load_source
+from tuneoff.tasks.source import load_source
 
 _SAMPLE_ROWS = 1000
 _CONTEXT_NAMES = ("context", "passage", "title", "input", "choices", "options")
