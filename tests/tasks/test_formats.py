@@ -179,3 +179,21 @@ def test_turns_after_the_last_trained_reply_are_cut_and_counted(write, load_whol
 def test_a_broken_chat_is_named_by_its_line(last, message, example):
     with pytest.raises(InputError, match=f"line 1: .*{message}"):
         example({"messages": [{"role": "user", "content": "a"}, last]})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"content": "Odd.", "reasoning_content": "3 is 2+1.\n"},
+        {"content": "Odd.", "thinking": "3 is 2+1."},
+        {"content": "Odd.", "reasoning": "<think>3 is 2+1.</think>", "thinking": None},
+        {"content": "<think>\n3 is 2+1.\n</think>\n\nOdd.", "reasoning": "3 is 2+1."},
+        {"content": [{"type": "thinking", "thinking": "3 is 2+1."}, {"type": "text", "text": "Odd."}]},
+        {"content": [{"type": "reasoning", "value": "3 is 2+1."}, {"type": "text", "value": "Odd."}]},
+        {"content": [{"reasoningContent": {"reasoningText": {"text": "3 is 2+1."}}}, {"text": "Odd."}]},
+        {"parts": [{"text": "3 is 2+1.", "thought": True}, {"text": "Odd.", "thought": None}]},
+    ],
+)
+def test_reasoning_opens_the_reply_however_it_is_stored(reply, example):
+    chat = example({"messages": [{"role": "user", "content": "3?"}, {"role": "assistant", **reply}]})
+    assert chat.turns[-1].content == "<think>\n3 is 2+1.\n</think>\n\nOdd."

@@ -1,10 +1,12 @@
-"""Conversations in OpenAI's and ShareGPT's forms."""
+"""Read conversations in the forms of OpenAI, ShareGPT, Anthropic, Bedrock and Vertex."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from tuneoff.errors import suggest
+from tuneoff.tasks.content_parts import read_content
 from tuneoff.tasks.examples import Chat, Role, ToolCall, Turn
 from tuneoff.tasks.reading import Row, fold, parse_cell
 
@@ -25,6 +27,7 @@ _ROLES: dict[str, Role] = {
     "function": "tool",
     "observation": "tool",
 }
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _TOOL_NAME = re.compile(r'[^"\\\x00-\x1f]+')
 
 
@@ -38,7 +41,7 @@ def read_chat(row: Row, columns: tuple[str, ...], example_id: str) -> Chat:
     if len(messages) > MAX_TURNS:
         raise row.error(f"the chat has more than the limit of {MAX_TURNS:,} turns. Split it.")
     reader = _TurnReader(row)
-    turns = tuple(reader.read(message, trainable) for message, trainable in messages)
+    turns = tuple(turn for message, trainable in messages for turn in reader.read(message, trainable))
     if not any(turn.trained for turn in turns[1:]):
         raise row.error("the chat has no reply to train on. Add an assistant's turn or remove the row.")
     tools = tuple(
@@ -57,6 +60,14 @@ def with_system(turns: tuple[Turn, ...], system: str | None) -> tuple[Turn, ...]
     if turns[0].role == "system":
         return Turn("system", f"{system}\n\n{turns[0].content}"), *turns[1:]
     return Turn("system", system), *turns
+
+
+def with_reasoning(reply: str, reasoning: str) -> str:
+    """Put the reasoning before a reply, in the one form that each chat template's own is made from."""
+    if not reasoning.strip() or "</think>" in reply:
+        return reply
+    reasoning = reasoning.strip().removeprefix("<think>").removesuffix("</think>").strip()
+    return f"<think>\n{reasoning}\n</think>\n\n{reply}"
 
 
 def up_to_last_reply(chat: Chat) -> Chat:
@@ -82,51 +93,54 @@ class _TurnReader:
         self._calls_seen = 0
         self._unanswered: list[tuple[Any, ToolCall]] = []
 
-    def read(self, given: dict[str, Any], trainable: bool) -> Turn:
+    def read(self, given: dict[str, Any], trainable: bool) -> Iterator[Turn]:
+        """The turns of one message: several where a user's message carries tools' results."""
         row = self._row
-        message = {fold(key): value for key, value in given.items()}
+        message = {fold(key): value for key, value in given.items() if value is not None}
         speaker = fold(row.as_text(message.get("role", message.get("from"))))
         if speaker not in _ROLES:
             raise row.error(f"a turn has the unknown role {speaker!r}. {suggest(speaker, _ROLES)}")
-        role, content = _ROLES[speaker], message.get("content", message.get("value"))
-        if role != "assistant":
-            text = self._text(content, role)
-            if content is None or (role == "user" and not text.strip()):
-                raise row.error(f"a {speaker} turn has no content. Fill it in or remove the turn.")
-            answers = self._answered(message.get("tool_call_id")) if role == "tool" else None
-            return Turn(role, text, answers=answers)
-
-        calls = message.get("tool_calls") or message.get("function_call")
+        role = _ROLES[speaker]
+        said = next((message[key] for key in ("content", "value", "parts", "text") if key in message), None)
         if speaker == "function_call":
-            calls, content = content, None
-        weight = message.get("weight")
+            message["tool_calls"], said = said, None
+        if role == "assistant":
+            yield self._reply(message, said, trainable)
+            return
+        content = read_content(row, said, from_tool=role == "tool")
+        for call_id, returned in content.results:
+            yield Turn("tool", returned, answers=self._answered(call_id))
+        if content.results and not content.text.strip():
+            return
+        if said is None or (role == "user" and not content.text.strip()):
+            raise row.error(f"a {speaker} turn has no content. Fill it in or remove the turn.")
+        answers = self._answered(message.get("tool_call_id")) if role == "tool" else None
+        yield Turn(role, content.text, answers=answers)
+
+    def _reply(self, message: dict[str, Any], said: Any, trainable: bool) -> Turn:
+        row, weight = self._row, message.get("weight")
         if weight not in (None, 0, 1):
             raise row.error(f"a turn has the weight {weight!r}. Use 0 to skip a reply and 1 to train on it.")
+        content = read_content(row, said)
+        calls = [message.get("tool_calls") or message.get("function_call"), *content.calls]
         turn = Turn(
-            role,
-            self._text(content, role),
+            "assistant",
+            content.text,
             trained=trainable and weight != 0,
-            calls=tuple(map(self._call, _objects(row, calls, "a tool call"))),
+            calls=tuple(self._call(call) for each in calls for call in _objects(row, each, "a tool call")),
         )
         if turn.trained and not turn.text.strip():
             raise row.error("a reply is empty. Fill it in or remove the row.")
-        return turn
-
-    def _text(self, content: Any, role: Role) -> str:
-        in_parts = isinstance(content, list) and all(isinstance(p, dict) and "type" in p for p in content)
-        if not in_parts:
-            return self._row.as_text(content)
-        if other := next((part for part in content if part.get("text") is None), None):
-            if role == "tool":  # A tool may return any JSON.
-                return self._row.as_text(content)
-            raise self._row.error(f"a turn has a part of type {other['type']!r}. Only text can be used.")
-        return "\n".join(self._row.as_text(part["text"]) for part in content)
+        beside = next(
+            (read_content(row, message[key]).text for key in _REASONING_KEYS if message.get(key)), ""
+        )
+        return replace(turn, content=with_reasoning(turn.content, beside or "\n".join(content.reasoning)))
 
     def _call(self, given: dict[str, Any]) -> ToolCall:
         row, function = self._row, given.get("function", given)
         if not isinstance(function, dict) or not _TOOL_NAME.fullmatch(row.as_text(function.get("name"))):
             raise row.error("a tool call has no usable `name`. Give it the name of its function.")
-        arguments = function.get("arguments") or {}
+        arguments = function.get("arguments") or function.get("input") or function.get("args") or {}
         if isinstance(arguments, str):
             arguments = parse_cell(row, arguments, "a tool call's `arguments`")
         if not isinstance(arguments, dict):
@@ -134,7 +148,7 @@ class _TurnReader:
         # A file's ids are random, so no model could learn them, and Mistral's insists on nine characters.
         self._calls_seen += 1
         call = ToolCall(f"call{self._calls_seen:05}", row.as_text(function["name"]), row.as_text(arguments))
-        self._unanswered.append((given.get("id"), call))
+        self._unanswered.append((given.get("id", given.get("toolUseId")), call))
         return call
 
     def _answered(self, given_id: Any) -> ToolCall | None:
