@@ -16,6 +16,10 @@ class InputError(TuneoffError, ValueError):
     """A mistake in what the user gave us. The message names the place and the cure."""
 
 
+class DamagedError(InputError):
+    """A stored file is not what tuneoff wrote."""
+
+
 class MissingExtraError(InputError, ImportError):
     """A feature needs a package that a plain install leaves out."""
 

@@ -122,10 +122,19 @@ def test_the_folder_holds_everything_and_its_digest_follows_its_content(prepare,
     assert np.array_equal(test.lengths, [len(test.tokens(at)) for at in range(3)])
 
 
-def test_a_folder_of_another_version_is_refused(prepare, tmp_path):
+def test_a_folder_of_a_later_version_is_refused(prepare, tmp_path):
     prepare(PAIR)
-    (tmp_path / "tokens/tokens.json").write_text(json.dumps({"version": 0}))
-    with pytest.raises(TuneoffError, match="another version"):
+    (tmp_path / "tokens/tokens.json").write_text(json.dumps({"version": 99}))
+    with pytest.raises(TuneoffError, match="Upgrade"):
+        Tokenized.load(tmp_path / "tokens")
+
+
+def test_one_changed_byte_is_noticed(prepare, tmp_path):
+    prepare(PAIR)
+    content = bytearray((tmp_path / "tokens/train.arrow").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "tokens/train.arrow").write_bytes(content)
+    with pytest.raises(TuneoffError, match="damaged"):
         Tokenized.load(tmp_path / "tokens")
 
 

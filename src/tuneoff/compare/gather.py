@@ -10,10 +10,10 @@ import numpy as np
 
 from tuneoff.compare.evidence import Entry, Evidence, RunEvidence
 from tuneoff.compare.peft_files import add_peft_results
-from tuneoff.errors import InputError, suggest
+from tuneoff.errors import DamagedError, InputError, suggest
 from tuneoff.interop import result_files
 from tuneoff.spec import MetricRef, RunSpec
-from tuneoff.store import AWAITED, DamagedError, Manifest, Rescored, Result, RunFolder, StudyFolder
+from tuneoff.store import AWAITED, Manifest, Rescored, Result, RunFolder, StudyFolder
 from tuneoff.store.scores import read_test_scores
 
 _COMPARED = ("final", "baseline")

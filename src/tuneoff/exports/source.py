@@ -5,10 +5,10 @@ from pathlib import Path
 
 from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.compare.selection import best_on_validation
-from tuneoff.errors import InputError, suggest
+from tuneoff.errors import DamagedError, InputError, suggest
 from tuneoff.files import StrPath
 from tuneoff.spec import ModelSettings, RunSpec
-from tuneoff.store import DamagedError, Result, RunFolder
+from tuneoff.store import Result, RunFolder
 
 # Any other may name a kernel on the Hub, which is code.
 _BUILT_IN_ATTENTION = ("eager", "sdpa")

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tuneoff.errors import InputError
+from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import value_at
 from tuneoff.interop.folders import FULL_FINE_TUNING
 from tuneoff.interop.params import training_params
 from tuneoff.interop.result_schema import Addendum
 from tuneoff.spec import MetricRef, RunSpec
-from tuneoff.store import DamagedError, Result, RunFolder, StudyFolder
+from tuneoff.store import Result, RunFolder, StudyFolder
 from tuneoff.telemetry import MetricsLog, read_log
 
 MAIN_BRANCH = "main"

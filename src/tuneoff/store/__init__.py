@@ -20,7 +20,6 @@ from tuneoff.store.records import (
 )
 from tuneoff.store.run_folder import RunFolder
 from tuneoff.store.study_folder import StudyFolder
-from tuneoff.store.versioned import DamagedError
 
 __all__ = [
     "AWAITED",
@@ -28,7 +27,6 @@ __all__ = [
     "BackendName",
     "Checkpoint",
     "Checkpoints",
-    "DamagedError",
     "Manifest",
     "Phase",
     "PlannedCandidate",

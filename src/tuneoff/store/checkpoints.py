@@ -6,9 +6,10 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from tuneoff.errors import DamagedError
 from tuneoff.files import file_digest, remove, rename
 from tuneoff.store.records import Phase, Record
-from tuneoff.store.versioned import DamagedError, read_record, write_record
+from tuneoff.store.versioned import read_record, write_record
 
 # The one before the latest stays, in case the latest turns out damaged.
 _KEPT = 2

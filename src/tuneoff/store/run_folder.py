@@ -7,11 +7,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tuneoff.errors import DamagedError
 from tuneoff.files import digest, read_jsonl, remove, write_jsonl
 from tuneoff.spec import RunSpec
 from tuneoff.store.checkpoints import Checkpoints
 from tuneoff.store.records import Prediction, Progress, Rescored, Result, Search
-from tuneoff.store.versioned import DamagedError, read_record, write_record
+from tuneoff.store.versioned import read_record, write_record
 
 _CARRIED_OVER = {"spec.json", "worker.log", "metrics.jsonl", "checkpoints", "search.json", ".lock", ".stop"}
 

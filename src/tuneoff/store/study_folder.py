@@ -7,12 +7,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tuneoff.errors import InputError
+from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import digest, read_json, remove_unfinished, why_unwritable
 from tuneoff.spec import RunSpec
 from tuneoff.store.records import Manifest, Record
 from tuneoff.store.run_folder import RunFolder
-from tuneoff.store.versioned import DamagedError, read_record, write_record
+from tuneoff.store.versioned import read_record, write_record
 
 
 class _GeneralText(Record):

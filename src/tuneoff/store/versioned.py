@@ -5,15 +5,11 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from tuneoff.errors import InputError
+from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import read_json, write_json
 
 FORMAT_VERSION = 1
 RecordT = TypeVar("RecordT", bound=BaseModel)
-
-
-class DamagedError(InputError):
-    """A stored file is not what tuneoff wrote."""
 
 
 def write_record(path: Path, record: BaseModel, *, durable: bool = True) -> None:

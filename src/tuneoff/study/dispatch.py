@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tuneoff.errors import InputError
+from tuneoff.errors import DamagedError, InputError
 from tuneoff.spec import RunSpec
-from tuneoff.store import AWAITED, DamagedError, Result, RunFolder, StudyFolder
+from tuneoff.store import AWAITED, Result, RunFolder, StudyFolder
 from tuneoff.store.scores import read_test_scores
 from tuneoff.study.launch import Job, Launcher
 from tuneoff.study.progress import Display

@@ -177,9 +177,7 @@ class _Planner:
         data_folder, tokenized = self._tokenized(model, train)
         origin = model.origin
         # A loss is per token, and a tokenizer that cuts the same text finer would win by that alone.
-        test_digest = (
-            self.task.digests["test"] if self.metric.generates else tokenized.splits["test"].digest()
-        )
+        test_digest = self.task.digests["test"] if self.metric.generates else tokenized.splits["test"].digest
         return RunSpec(
             name=name,
             role="final",

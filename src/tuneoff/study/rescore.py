@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from tuneoff.compare import Comparison, compare_runs
-from tuneoff.errors import InputError
+from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import StrPath
 from tuneoff.report import save_report
 from tuneoff.spec import MetricRef, anchored_metric
-from tuneoff.store import DamagedError, Rescored, RunFolder, StudyFolder
+from tuneoff.store import Rescored, RunFolder, StudyFolder
 from tuneoff.tasks import Metric, get_metric
 
 

@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuneoff.errors import InputError
 from tuneoff.files import replacing
+from tuneoff.spec import SplitName
 from tuneoff.tasks.examples import Chat, Example
 from tuneoff.tasks.task import Task
-from tuneoff.tasks.tokens.arrays import Tokenized, TokenizedSplit, TokenRow, append_rows, write_manifest
 from tuneoff.tasks.tokens.chat_layout import ChatLayouts
 from tuneoff.tasks.tokens.chat_template import TemplateError
 from tuneoff.tasks.tokens.encoding import Encoder
+from tuneoff.tasks.tokens.files import Tokenized, TokenRow, write_manifest, write_split
 from tuneoff.tasks.tokens.layout import Layout, lay_out_completion
 
 if TYPE_CHECKING:
@@ -40,22 +42,26 @@ def tokenize(
     has_chats = any(isinstance(examples[0], Chat) for examples in task.splits.values())
     chats = ChatLayouts(encoder) if has_chats else None
 
+    def rows_of(batch: Sequence[Example], split: SplitName) -> list[TokenRow]:
+        layouts = [_lay_out(each, encoder, chats, task.sources[split]["path"]) for each in batch]
+        encoded = encoder.encode([layout.pieces for layout in layouts])
+        rows = [_row(*parts, encoder) for parts in zip(batch, layouts, encoded, strict=True)]
+        if split != "train":
+            return rows
+        return [_for_training(row, loss_on, max_length, tokenizer.bos_token_id) for row in rows]
+
     with replacing(folder) as scratch:
         scratch.mkdir()
         task.prompt_format.save(scratch)
-        for split, examples in task.splits.items():
-            for batch in _batches(examples):
-                layouts = [_lay_out(each, encoder, chats, task.sources[split]["path"]) for each in batch]
-                encoded = encoder.encode([layout.pieces for layout in layouts])
-                rows = [_row(*parts, encoder) for parts in zip(batch, layouts, encoded, strict=True)]
-                if split == "train":
-                    rows = [_for_training(row, loss_on, max_length, tokenizer.bos_token_id) for row in rows]
-                append_rows(scratch, split, rows)
+        target_lengths = {
+            split: write_split(scratch, split, (rows_of(batch, split) for batch in _batches(examples)))
+            for split, examples in task.splits.items()
+        }
         stops = chats.template.stops if chats else [encoder.eos]
         write_manifest(
             scratch,
             stop_token_ids=[encoder.id_of(stop) for stop in stops],
-            max_new_tokens=_room_for_targets(scratch),
+            max_new_tokens=_room_for_targets(np.r_[target_lengths["train"], target_lengths["validation"]]),
             max_length=max_length,
             notes=chats.notes if chats else [],
         )
@@ -93,6 +99,7 @@ def _row(example: Example, layout: Layout, pieces: list[list[int]], encoder: Enc
     return TokenRow(
         example.id,
         layout.reference,
+        example.alternatives,
         tokens=np.fromiter(chain.from_iterable(pieces), np.int32, length),
         trained=np.repeat([False, True] * (len(pieces) // 2), lengths),
         prompt_length=length - lengths[-1],
@@ -122,8 +129,6 @@ def _cut(row: TokenRow, max_length: int, bos_id: int | None) -> TokenRow:
     return replace(row, tokens=row.tokens[kept], trained=row.trained[kept], prompt_length=prompt_length)
 
 
-def _room_for_targets(folder: Path) -> int:
+def _room_for_targets(lengths: NDArray[np.int64]) -> int:
     """A quarter more than the longest target, leaving aside one freak in a thousand."""
-    splits = TokenizedSplit(folder, "train"), TokenizedSplit(folder, "validation")
-    lengths = np.concatenate([split.target_lengths for split in splits])
     return math.ceil(1.25 * int(np.quantile(lengths, 0.999, method="higher"))) + 4
