@@ -7,6 +7,7 @@ import json
 import zipfile
 
 import openpyxl
+import pandas
 import pyarrow
 import pytest
 from pyarrow import parquet
@@ -14,6 +15,7 @@ from pyarrow import parquet
 from tuneoff.errors import InputError
 from tuneoff.spec import Source
 from tuneoff.tasks import load_texts
+from tuneoff.tasks.reading import Request, json_rows, read_rows
 from tuneoff.tasks.reading import row as limits
 
 ROWS = [
@@ -54,6 +56,7 @@ def pairs(task):
 
 
 CSV = table()
+FRAME = pandas.DataFrame(RECORDS)
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
 SAVED_AS = {
     "bom.csv": CSV.encode("utf-8-sig"),
@@ -84,6 +87,16 @@ SAVED_AS = {
     "array.json": json.dumps(RECORDS, indent=2),
     "indented.jsonl": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "by-split.json": json.dumps(dict.fromkeys(["test", "validation", "train"], RECORDS)),
+    "one-row-indented.jsonl": LINES.replace('"label": "NA"', '\n  "label": "NA"'),
+    "arrays-joined.json": json.dumps(RECORDS[:2]) + "\n\ufeff" + json.dumps(RECORDS[2:], ensure_ascii=False),
+    "lists.json": json.dumps(FRAME.to_dict("list")),
+    "rows-by-name.json": FRAME.set_axis(list("abcde")).to_json(orient="index"),
+    "columns-of-named-rows.json": FRAME.set_axis(list("abcde")).to_json(),
+    **{
+        f"pandas-{orient}.json": FRAME.to_json(orient=orient, force_ascii=False)
+        for orient in ("columns", "index", "split", "records", "table")
+    },
     "bare-number.jsonl": LINES.replace('"1.50"', "1.50"),
     "columns.parquet": parquet_bytes({"text": [r[0] for r in ROWS], "label": [r[1] for r in ROWS]}),
     "book.xlsx": workbook(["Tickets"], [], ["Text", "Label"], *ROWS),
@@ -95,6 +108,59 @@ def test_a_file_as_people_save_it_equals_its_clean_twin(name, write, load_whole)
     task = load_whole(write(name, SAVED_AS[name]))
     assert pairs(task) == EXPECTED
     assert task.digests == load_whole(write("clean.csv", CSV)).digests
+
+
+def cells(path):
+    rows = read_rows(Request(Source(path=str(path)), expected=frozenset({"text", "label", "content"})))
+    return [dict(zip(row.names, row.values, strict=True)) for row in rows]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index"])
+@pytest.mark.parametrize("rows", [2, 9])
+def test_a_pandas_table_with_unknown_names_keeps_its_rows_and_columns_apart(orient, rows, write):
+    records = [{"de": f"Hund {at}", "en": f"dog {at}", "fr": f"chien {at}"} for at in range(rows)]
+    assert cells(write("a.json", pandas.DataFrame(records).to_json(orient=orient))) == records
+
+
+def test_a_table_without_names_has_numbered_columns(write):
+    assert cells(write("a.json", FRAME.to_json(orient="values"))) == [{"0": a, "1": b} for a, b in ROWS]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(("speaker", "speech"), [("role", "content"), ("from", "value")])
+def test_an_array_of_turns_is_one_chat(speaker, speech, indent, write):
+    chats = [[{speech: text, speaker: "user"}, {speech: label, speaker: "assistant"}] for text, label in ROWS]
+    path = write("a.jsonl", "\n".join(json.dumps(chat, indent=indent) for chat in chats))
+    assert cells(path) == cells(write("a.json", json.dumps(chats))) == [{"messages": chat} for chat in chats]
+
+
+@pytest.mark.parametrize(
+    "record", [{"role": "nurse", "content": "Night shifts"}, {"role": "user", "content": "Hi", "label": "ok"}]
+)
+def test_an_array_of_rows_with_a_role_is_no_chat(record, write):
+    assert cells(write("a.json", json.dumps([record] * 3))) == [record] * 3
+
+
+def test_an_article_gives_a_row_for_each_question(write):
+    found = [{"text": "Ada", "answer_start": 0}, {"text": "Ada did", "answer_start": 0}]
+    questions = [{"id": "q1", "question": "Who?", "answers": found}, {"question": "Why?", "answers": []}]
+    article = {"title": "Rowing", "paragraphs": [{"context": "Ada did row.", "qas": questions}]}
+    shared = {"title": "Rowing", "context": "Ada did row."}
+    expected = [
+        shared
+        | {"id": "q1", "question": "Who?", "answers": {"text": ["Ada", "Ada did"], "answer_start": [0, 0]}},
+        shared | {"id": None, "question": "Why?", "answers": {"text": [], "answer_start": []}},
+    ]
+    assert cells(write("a.json", json.dumps({"version": "2", "data": [article]}))) == expected
+    assert cells(write("a.jsonl", [article, article])) == expected * 2
+    assert cells(write("b.jsonl", [shared | {"qas": questions}])) == expected
+
+
+def test_only_json_lines_may_be_of_any_size(write, monkeypatch):
+    monkeypatch.setattr(json_rows, "MAX_DOCUMENT_BYTES", 100)
+    assert cells(write("a.jsonl", RECORDS)) == RECORDS
+    with pytest.raises(InputError, match=r"line 1: .* only JSON Lines may be over"):
+        cells(write("a.json", json.dumps(RECORDS, indent=1)))
 
 
 def test_guesses_and_skipped_lines_are_reported(write, load_whole):
@@ -210,8 +276,13 @@ BROKEN = {
     "unclosed.json": ("[" + GOOD, "no closing"),
     "deep.jsonl": ('{"text": ' + "[" * 65 + "]" * 65 + "}", "line 1: .* 64 levels"),
     "deeper.json": ("[" * 100_000, "64 levels"),
-    "long.jsonl": ('{"text": "' + "a" * 9_000_000, "line 1: .* 5,000,000 characters"),
+    "long.jsonl": ('{"text": "' + "a" * 9_000_000 + '"}', "line 1: .* 5,000,000 characters"),
     "long.csv": ("text,label\n" + "a" * 5_000_001, "line 2: .* 5,000,000 characters"),
+    "error-cell.xlsx": (workbook(["text", "label"], ["a", "b"], ["c", "#N/A"]), "row 3: 'label' is empty"),
+    "no-question.json": (
+        '{"data": [{"paragraphs": [{"context": "a", "qas": [{}]}]}]}',
+        "item 1, paragraph 1",
+    ),
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-12], "cannot be read"),
     "cut.parquet": (b"PAR1 and no more", "not a readable Parquet"),
     "cut.xlsx": (workbook(["text"])[:300], "not a readable .xlsx"),

@@ -1,29 +1,28 @@
-"""JSON Lines and JSON arrays, read a row at a time, since either can be larger than memory allows."""
+"""JSON Lines, JSON arrays and JSON documents."""
 
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, TextIO
+from itertools import chain, islice
+from typing import Any, NamedTuple, TextIO
 
 from tuneoff.errors import InputError
 from tuneoff.files import unique_keys
 from tuneoff.tasks.reading.decoding import open_text
-from tuneoff.tasks.reading.row import (
-    MAX_ROW_CHARACTERS,
-    Request,
-    Row,
-    SpelledFloat,
-    check_limits,
-    fold,
-    too_deep,
-    too_long,
-)
+from tuneoff.tasks.reading.json_shapes import is_turn, to_rows, unpack_document
+from tuneoff.tasks.reading.row import MAX_ROW_CHARACTERS, Request, Row, SpelledFloat, check_limits, too_deep
 
-_CHUNK_CHARACTERS = 2**18
+MAX_DOCUMENT_BYTES = 2**30
+
 # Commas between rows are optional, so a trailing one, or one after each line, does no harm.
-_BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a\x1e]*")
+_BETWEEN_ROWS = re.compile(r"(?:[\s,\x1a\x1e]|\xef\xbb\xbf|\xc2\xa0)*+", re.ASCII)
 _DECODER = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=unique_keys)
+
+
+class _Value(NamedTuple):
+    place: str
+    content: Any
+    in_array: bool = False
 
 
 def parse_cell(row: Row, text: str, what: str) -> Any:
@@ -40,98 +39,80 @@ def parse_cell(row: Row, text: str, what: str) -> Any:
 
 def read_json(request: Request, encoding: str) -> Iterator[Row]:
     with open_text(request.path, encoding) as file:
-        scanner = _Scanner(file, request.path)
-        first = True
-        while scanner.peek():
-            if scanner.take("["):
-                yield from _array(scanner)
-            else:
-                place, value = scanner.place, scanner.value()
-                if first and not scanner.peek() and (key := _wrapped_key(value, request.expected)):
-                    for number, item in enumerate(value[key], start=1):
-                        yield _row(f"{request.path}, item {number} of {key!r}", item)
-                else:
-                    yield _row(place, value)
-            first = False
+        values = _by_line(file, request)
+        match head := list(islice(values, 2)):
+            case [_Value(_, dict(document), in_array=False)] if items := unpack_document(document, request):
+                head = [_Value(f"{request.path}, item {at}", item) for at, item in enumerate(items, start=1)]
+        for place, content, _ in chain(head, values):
+            yield from to_rows(place, content)
 
 
-def _array(scanner: "_Scanner") -> Iterator[Row]:
-    while not scanner.take("]"):
-        if not scanner.peek():
-            raise InputError(f"{scanner.place}: the array has no closing ]. The file may be cut short.")
-        yield _row(scanner.place, scanner.value())
+def _by_line(file: TextIO, request: Request) -> Iterator[_Value]:
+    """The object on each line. From the first line that is not one, the rest is read as a whole."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), start=1):
+        if line.isspace():
+            continue
+        try:
+            content = _DECODER.decode(line.lstrip("\ufeff"))
+        except (ValueError, RecursionError):
+            content = None
+        if isinstance(content, dict):
+            yield _Value(f"{request.path}, line {number}", content)
+        else:
+            yield from _by_value(_rest(line, file, f"{request.path}, line {number}"), number, request)
 
 
-def _wrapped_key(document: Any, expected: frozenset[str]) -> str | None:
-    """The key of the rows in a document such as `{"version": 1, "data": [...]}`."""
-    if not isinstance(document, dict) or expected.intersection(map(fold, document)):
-        return None
-    keys = [key for key, value in document.items() if isinstance(value, list) and value]
-    return keys[0] if len(keys) == 1 and isinstance(document[keys[0]][0], dict) else None
+def _rest(start: str, file: TextIO, place: str) -> str:
+    """The rest of a file, as a character for each UTF-8 byte. One emoji would quadruple plain text's size."""
+    content = bytearray(start.encode())
+    while more := file.read(2**20):
+        content += more.encode()
+        if len(content) > MAX_DOCUMENT_BYTES:
+            raise InputError(
+                f"{place}: this is not one JSON object, and only JSON Lines may be over "
+                f"{MAX_DOCUMENT_BYTES >> 20:,} MiB. Correct the line, or put each row on its own."
+            )
+    return content.decode("latin-1")
 
 
-def _row(place: str, value: Any) -> Row:
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        value = {"messages": value}
-    if not isinstance(value, dict):
-        raise InputError(f'{place}: a row must be a JSON object, such as {{"text": "..."}}.')
-    return Row(place, tuple(value), list(value.values()))
+def _by_value(text: str, line: int, request: Request) -> Iterator[_Value]:
+    """The values in a text that starts on `line`. An array gives its items, unless it is a chat."""
+    at, counted, in_array = 0, 0, False
+    while (at := _next(text, at)) < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        place = f"{request.path}, line {line}"
+        try:
+            if text[at] == "]" if in_array else _opens_rows(text, at, request):
+                at, in_array = at + 1, not in_array
+                continue
+            content, end = _DECODER.raw_decode(text, at)
+            if not (piece := text[at:end]).isascii():
+                content = _DECODER.decode(piece.encode("latin-1").decode())
+        except RecursionError:
+            raise too_deep(place) from None
+        except ValueError as error:
+            fault = str(error).partition(";")[0]
+            if isinstance(error, json.JSONDecodeError):
+                fault = error.msg.removesuffix(" at").removesuffix(" starting")
+                if later := text.count("\n", at, error.pos):
+                    fault += f", on line {line + later}"
+            raise InputError(f"{place}: the row is not valid JSON ({fault}). Correct or remove it.") from None
+        yield _Value(place, content, in_array)
+        at = end
+    if in_array:
+        raise InputError(
+            f"{request.path}, line {line}: the array has no closing ]. The file may be cut short."
+        )
 
 
-class _Scanner:
-    """A window on a text file that moves over JSON values and counts lines."""
+def _next(text: str, at: int) -> int:
+    return gap.end() if (gap := _BETWEEN_ROWS.match(text, at)) else at
 
-    def __init__(self, file: TextIO, path: Path) -> None:
-        self._file, self._path = file, path
-        self._window, self._at, self._line = "", 0, 1
 
-    @property
-    def place(self) -> str:
-        return f"{self._path}, line {self._line}"
-
-    def peek(self) -> str:
-        """Move to the next character that matters and return it, or nothing at the end."""
-        while True:
-            if gap := _BETWEEN_ROWS.match(self._window, self._at):
-                self._move_to(gap.end())
-            if self._at < len(self._window) or not self._widen():
-                return self._window[self._at : self._at + 1]
-
-    def take(self, character: str) -> bool:
-        found = self.peek() == character
-        self._at += found
-        return found
-
-    def value(self) -> Any:
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._window, self._at)
-            except RecursionError:
-                raise too_deep(self.place) from None
-            except json.JSONDecodeError as error:
-                # A value that runs past the window fails in its last string or its last few characters.
-                cut = error.msg.startswith("Unterminated") or len(self._window) - error.pos < 16
-                if cut and len(self._window) - self._at > MAX_ROW_CHARACTERS:
-                    raise too_long(self.place) from None
-                if not (cut and self._widen()):
-                    line = self._line + self._window.count("\n", self._at, error.pos)
-                    fault = error.msg.removesuffix(" at").removesuffix(" starting")
-                    raise self._broken(fault if line == self._line else f"{fault}, on line {line}") from None
-            except ValueError as error:
-                raise self._broken(str(error).partition(";")[0]) from None
-            else:
-                self._move_to(end)
-                return value
-
-    def _broken(self, fault: str) -> InputError:
-        return InputError(f"{self.place}: the row is not valid JSON ({fault}). Correct or remove it.")
-
-    def _move_to(self, position: int) -> None:
-        self._line += self._window.count("\n", self._at, position)
-        self._at = position
-
-    def _widen(self) -> bool:
-        rest = self._window[self._at :]
-        if more := self._file.read(max(_CHUNK_CHARACTERS, len(rest))):
-            self._window, self._at = rest + more, 0
-        return bool(more)
+def _opens_rows(text: str, at: int, request: Request) -> bool:
+    if text[at] != "[":
+        return False
+    try:
+        return not is_turn(_DECODER.raw_decode(text, _next(text, at + 1))[0], request.expected)
+    except ValueError:  # It is empty, or its first row is about to be reported.
+        return True

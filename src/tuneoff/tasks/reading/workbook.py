@@ -69,6 +69,8 @@ def _typed(cell: Any) -> str:
     match value := cell.value:
         case None:
             return ""
+        case _ if cell.data_type == "e":  # An error, such as #N/A, is a value that is missing.
+            return ""
         case bool():
             return str(value).upper()
         case int() | float():
