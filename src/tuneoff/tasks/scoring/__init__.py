@@ -1,8 +1,8 @@
 """How an output is scored against its reference."""
 
 from tuneoff.tasks.scoring.choice import are_labels, choose_metric
-from tuneoff.tasks.scoring.metrics import BUILT_IN_METRICS, Metric, get_metric, get_scorer
-from tuneoff.tasks.scoring.score import Score
+from tuneoff.tasks.scoring.metrics import BUILT_IN_METRICS, get_metric, get_scorer
+from tuneoff.tasks.scoring.score import Metric, Score
 from tuneoff.tasks.scoring.text import normalise, without_thinking
 
 __all__ = [

@@ -1,70 +1,75 @@
 """A user's own scorer, named as `module:function` or `file.py:function`."""
 
-import importlib
 import inspect
 import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from hashlib import sha256
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from tuneoff.errors import InputError, suggest
-from tuneoff.files import digest, file_digest
-from tuneoff.tasks.scoring.score import Score, Scorer
+from tuneoff.files import digest
+from tuneoff.tasks.scoring.score import Metric, Score
+from tuneoff.tasks.scoring.user_code import UserCode
 
 
-def load_scorer(name: str) -> tuple[Scorer, str]:
-    """The scorer, and a fingerprint that changes when its file does."""
+def load_metric(name: str) -> Metric:
+    """Import a scorer. Its fingerprint covers every module of the user's that it can reach."""
     origin, _, attribute = name.rpartition(":")
-    module = _load_module(origin, name)
+    module, code = _load_module(origin, name)
     function = getattr(module, attribute, None)
     if not callable(function):
         functions = [key for key, _ in inspect.getmembers(module, inspect.isfunction)]
         hint = suggest(attribute, functions) if functions else "Define it as f(output, reference)."
         raise InputError(f"metric {name}: {origin} has no function {attribute!r}. {hint}")
-    files = [getattr(module, "__file__", None)]
+    own_file = getattr(module, "__file__", None)
+    files = [own_file]
     with suppress(TypeError):  # Built-in functions and callable objects have no file of their own.
         files.append(inspect.getsourcefile(function))
-    sources = sorted({file_digest(file) for file in files if file and Path(file).is_file()})
-    return partial(_judge, name, function), digest([sources or origin, attribute])
+
+    def content(file: str) -> str:
+        return sha256(code.sources.get(file) or Path(file).read_bytes()).hexdigest()
+
+    sources = sorted({content(file) for file in files if file and Path(file).is_file()})
+    helpers = {
+        helper: content(spec.origin)
+        for helper, spec in code.specs.items()
+        if spec.origin and spec.origin != own_file and code.sources[spec.origin]
+    }
+    return Metric(
+        name,
+        partial(_judge, name, function, code),
+        digest([sources or origin, attribute, *filter(None, [helpers])]),
+        files=tuple(sorted(map(Path, code.sources))),
+    )
 
 
-def _load_module(origin: str, name: str) -> ModuleType:
-    is_file = origin.endswith(".py")
-    if is_file and not Path(origin).is_file():
+def _load_module(origin: str, name: str) -> tuple[ModuleType, UserCode]:
+    file = Path(origin).absolute() if origin.endswith(".py") else None
+    if file and not file.is_file():
         raise InputError(f"metric {name}: there is no file {origin}. Check the path.")
     try:
-        with _importing_from(Path(origin).parent if is_file else Path.cwd()):
-            return _run_file(Path(origin)) if is_file else importlib.import_module(origin)
+        if not file:
+            code = UserCode([Path.cwd()])
+            return code.load(origin), code
+        packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents))
+        code = UserCode([file.parent, *(top.parent for top in packages[-1:])])
+        return code.load(".".join([*(each.name for each in packages[::-1]), "tuneoff_scorer"]), file), code
     except (Exception, SystemExit) as error:
         raise InputError(f"metric {name}: cannot import {origin} ({error!r}). Correct it.") from error
 
 
-def _run_file(path: Path) -> ModuleType:
-    # Compiled afresh, since cached bytecode misses an edit within the same second.
-    module = ModuleType(f"tuneoff_scorer_{file_digest(path)[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # Data classes look their module up.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    sys.path.append(str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-
-
-def _judge(name: str, function: Callable[[str, str], Any], output: str, reference: str) -> Score:
+def _judge(
+    name: str, function: Callable[[str, str], Any], code: UserCode, output: str, reference: str
+) -> Score:
     output, reference = output.strip(), reference.strip()
     try:
-        score = function(output, reference)
+        with code.active():
+            score = function(output, reference)
     except (Exception, SystemExit) as error:
         raise _failure(name, f"raised {error!r}", output, reference) from error
     with suppress(TypeError, ValueError, OverflowError):

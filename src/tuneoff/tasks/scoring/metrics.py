@@ -1,13 +1,12 @@
 """Metrics by name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from tuneoff.errors import InputError, import_extra, suggest
-from tuneoff.tasks.scoring.custom import load_scorer
+from tuneoff.tasks.scoring.custom import load_metric
 from tuneoff.tasks.scoring.number import judge_number
-from tuneoff.tasks.scoring.score import Score, Scorer
+from tuneoff.tasks.scoring.score import Metric, Score, Scorer
 from tuneoff.tasks.scoring.structure import judge_json
 from tuneoff.tasks.scoring.symbolic import judge_math
 from tuneoff.tasks.scoring.text import judge_exact, judge_f1, without_thinking
@@ -26,17 +25,6 @@ _LOSS_HAS_NO_SCORER = (
 )
 
 
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    judge: Scorer
-    fingerprint: str
-    """Changes whenever the scores could. A built-in's is its name, until a release changes its scores."""
-    higher_is_better: bool = True
-    generates: bool = True
-    """Whether it needs the model's outputs."""
-
-
 def get_metric(name: str) -> Metric:
     if name == "loss":
         return Metric(name, _refuse_outputs, name, higher_is_better=False, generates=False)
@@ -45,7 +33,7 @@ def get_metric(name: str) -> Metric:
             import_extra("math_verify", "math")  # Say so now, not after training.
         return Metric(name, partial(_after_thinking, _JUDGES[name]), name)
     if ":" in name:
-        return Metric(name, *load_scorer(name))
+        return load_metric(name)
     raise InputError(
         f"Unknown metric {name!r}. {suggest(name, BUILT_IN_METRICS)} "
         "Your own is written module:function or file.py:function."
