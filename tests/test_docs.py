@@ -14,8 +14,9 @@ import yaml
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from tuneoff import run_study
+from tuneoff import run_study, toolkit
 from tuneoff.cli.commands import app
+from tuneoff.model import PRESETS
 from tuneoff.spec import load_study
 from tuneoff.spec.section import merge
 
@@ -69,7 +70,7 @@ def test_the_commands_and_snippets_on_a_stored_study_run(at_home, study):
     settings = study(candidates=["lora", "qlora"], model={"dtype": "auto"})
     Path("study.yaml").write_text(yaml.safe_dump(settings))
     run_study(settings, "out")
-    for arguments in commands("export.md", "scoring.md", "verdict.md"):
+    for arguments in commands("sharing.md", "scoring.md", "verdict.md"):
         succeeds(arguments)
     shutil.rmtree("winner")
     model = tiny.model()
@@ -83,9 +84,9 @@ def test_the_commands_and_snippets_on_a_stored_study_run(at_home, study):
         "batch": {"input_ids": torch.tensor([[5, 6]]), "labels": torch.tensor([[-100, 6]])},
     }
     for _, code in blocks("python"):
-        if "..." not in code:  # A fragment. `examples/` has it whole.
-            exec(code, dict(names))
-    assert all(Path(name).exists() for name in ("winner", "merged", "report.csv", "metrics.jsonl"))
+        exec(code, dict(names))
+    made = ("winner", "merged", "report.md", "report.csv", "metrics.jsonl")
+    assert [name for name in made if not Path(name).exists()] == []
 
 
 @pytest.mark.parametrize("arguments", commands(), ids=" ".join)
@@ -100,7 +101,23 @@ def test_every_piece_of_yaml_belongs_in_a_study(page, text, tmp_path):
     assert load_study(whole).candidates
 
 
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_lead_to_a_file_and_its_heading(page):
+    def is_broken(link):
+        file, _, anchor = link.partition("#")
+        target = page.parent / (file or page.name)
+        return not target.exists() or (anchor and anchor not in anchors(target))
+
+    assert list(filter(is_broken, re.findall(r"\]\((?!https?:)([^)]+)", page.read_text()))) == []
+
+
+@pytest.mark.parametrize(("page", "names"), [("methods.md", PRESETS), ("library.md", toolkit.__all__)])
+def test_a_page_names_every_preset_or_helper(page, names):
+    words = re.findall(r"[\w+-]+", (ROOT / "docs" / page).read_text())
+    assert [name for name in names if name not in words] == []
