@@ -41,7 +41,7 @@ def unpack_document(document: dict[str, Any], request: Request) -> list[Any] | N
 
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     wrapped = [key for key, items in lists.items() if isinstance(items[0], dict)]
-    if len(wrapped) < len(lists) == len(columns) and len(set(map(len, columns))) == 1:  # A list a column
+    if len(wrapped) < len(lists) == len(columns) and min(map(len, columns)) == max(map(len, columns)) > 1:
         return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]
     if request.split in wrapped:
         return lists[request.split]
