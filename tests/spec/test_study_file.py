@@ -120,6 +120,8 @@ def test_a_template_keeps_its_no_break_spaces(load, written):
         ("On", True),
         ("none", "none"),
         ("1:30", "1:30"),
+        ("2024-05-01", "2024-05-01"),
+        ("0012345", "0012345"),
         ("'1e-4'", "1e-4"),
     ],
 )
@@ -184,6 +186,7 @@ def test_anchors_and_merges_share_settings(load):
         ("candidates: [lora, lora]", "2 candidates are called 'lora'"),
         ('candidates: [{name: "a\\e", method: lora}]', "control characters"),
         ("model: again", "line 3: the key 'model' is given twice"),
+        ("train: {<<: {steps: 1}, lr: 1, lr: 2}", "line 3: the key .lr. is given twice"),
         ("train:\n\tsteps: 5", "line 4: .* spaces, not tabs"),
         ("metric: {{text}}", "put quotes around"),
         ('metric: "\\boxed\\d"', "single quotes"),

@@ -169,10 +169,12 @@ def test_guesses_and_skipped_lines_are_reported(write, load_whole):
     assert "line 2 is the header" in notes[1]
 
 
-def test_an_encoding_of_another_script_is_detected_or_can_be_named(write, load_whole):
+def test_another_encoding_is_asked_for_and_can_be_named(write, load_whole):
     text = "Здравствуйте, я потерял свою банковскую карту вчера вечером и хочу получить новую"
-    path = write("a.csv", table(rows=[(text, "lost")] * 5).encode("cp1251"))
-    assert pairs(load_whole(path))[0][0].startswith(text)
+    path = write("a.csv", table(rows=[("plain", "x")] * 999 + [(text, "lost")]).encode("cp1251"))
+    with pytest.raises(InputError, match=r"line 1001: .* `encoding`"):
+        load_whole(path)
+    assert pairs(load_whole({"path": str(path), "encoding": "cp1251"}))[-1][0].startswith(text)
     path = write("b.csv", table(rows=[("żółć", "x")]).encode("cp1250"))
     assert pairs(load_whole({"path": str(path), "encoding": "cp1250"})) == [("żółć\nLabel:", "x")]
 
@@ -265,7 +267,7 @@ BROKEN = {
     "header-only.csv": ("text,label\n", "no rows"),
     "empty.xlsx": ("", "no rows"),
     "mixed.csv": ("text,label\né,a\n".encode() + "é,b\n".encode("cp1252"), "line 3: .* mix encodings"),
-    "cut.csv": (codecs.BOM_UTF16_LE + b"t\0e", "not utf-16"),
+    "cut.csv": (codecs.BOM_UTF16_LE + b"t\0e", "line 1: this is not utf-8"),
     "binary.csv": (b"text,label\na,\0\n" + b"a,b\n" * 50, "line 2: a zero byte"),
     "cut.jsonl": (GOOD + '{"text": "c", "label": "d"\n' + GOOD, "line 2: the row is not valid JSON"),
     "first-lacks-a-key.jsonl": ('{"text": "a"}\n' + GOOD, "line 1: there is no column 'label'"),

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tuneoff.decoding import decode
 from tuneoff.errors import InputError
 from tuneoff.files import unique_keys
 
@@ -44,14 +45,7 @@ def _read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MOST_BYTES:
         raise InputError(f"{path} is over {MOST_BYTES >> 20} MiB, too large for one of PEFT's files.")
-    # JSON starts with ASCII, so UTF-16 and UTF-32 show even without a mark. What is left is Windows' own.
-    found = json.detect_encoding(content)
-    for encoding in (found, "cp1252") if found == "utf-8" else (found,):
-        try:
-            return content.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path} is not text in an encoding that can be told. Save it as UTF-8.")
+    return decode(content, str(path))
 
 
 def _too_deep(document: Any) -> bool:

@@ -8,8 +8,8 @@ from itertools import islice
 
 from tuneoff.errors import InputError
 from tuneoff.tasks.reading import tables
-from tuneoff.tasks.reading.decoding import read_lines
 from tuneoff.tasks.reading.row import MAX_ROW_CHARACTERS, Request, Row, too_long
+from tuneoff.tasks.reading.text_file import read_lines
 
 _DELIMITERS = ",\t;|"
 _SAMPLE_LINES = 1000

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TextIO
 
 from tuneoff.errors import InputError
 from tuneoff.files import unique_keys
-from tuneoff.tasks.reading.decoding import open_text
 from tuneoff.tasks.reading.json_shapes import is_turn, to_rows, unpack_document
 from tuneoff.tasks.reading.row import MAX_ROW_CHARACTERS, Request, Row, SpelledFloat, check_limits, too_deep
+from tuneoff.tasks.reading.text_file import open_text
 
 MAX_DOCUMENT_BYTES = 2**30
 

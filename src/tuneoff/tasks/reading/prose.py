@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from itertools import dropwhile, groupby
 
-from tuneoff.tasks.reading.decoding import read_lines
 from tuneoff.tasks.reading.row import Request, Row
+from tuneoff.tasks.reading.text_file import read_lines
 
 # About 500 tokens of English, which the smallest contexts hold.
 PASSAGE_CHARACTERS = 2000

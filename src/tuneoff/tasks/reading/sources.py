@@ -10,13 +10,13 @@ from tuneoff.errors import InputError, suggest
 from tuneoff.files import digest, file_digest
 from tuneoff.spec.data import HUB_PREFIX, Source
 from tuneoff.tasks.reading.arrow import read_parquet, read_saved
-from tuneoff.tasks.reading.decoding import find_encoding, open_text
 from tuneoff.tasks.reading.delimited import read_delimited
 from tuneoff.tasks.reading.hub import describe_hub, read_hub
 from tuneoff.tasks.reading.json_rows import read_json
 from tuneoff.tasks.reading.prose import read_prose
 from tuneoff.tasks.reading.row import Request, Row, check_limits, check_unpacked_size, fold
 from tuneoff.tasks.reading.tables import count_expected
+from tuneoff.tasks.reading.text_file import find_encoding, open_text
 from tuneoff.tasks.reading.workbook import read_workbook
 
 _BYTES_PER_ROW = 64  # Even an empty row takes memory.
