@@ -6,6 +6,7 @@ import torch
 
 from tuneoff.errors import InputError
 from tuneoff.telemetry import Recorder, TrainState, read_log, read_metrics
+from tuneoff.telemetry.log import read_runs
 
 
 def record(path, first, last, loss):
@@ -38,13 +39,39 @@ def test_after_a_resume_the_new_steps_win_and_the_file_only_grows(path):
     assert log.header["log_id"] == log_id
 
 
-def test_a_fresh_start_supersedes_all_that_the_file_held(path):
+def test_a_fresh_start_shares_no_row_with_the_run_before(path):
     with Recorder(path) as rec, rec.phase("load"):
         rec.step()
         rec.log(accuracy=1)
     record(path, 1, 1, loss=2.0)
     log = read_log(path)
     assert (len(log.windows), len(log.events), log.phases) == (1, 1, [])
+
+
+def test_a_second_recorder_leaves_the_first_run_readable(path):
+    record(path, 1, 3, loss=1.0)
+    record(path, 1, 2, loss=2.0)
+    first, second = read_runs(path)
+    assert [row["loss"] for row in read_metrics(path, run=0)] == [1, 1, 1]
+    assert [row["loss"] for row in read_metrics(path)] == [2, 2]
+    assert (first.summary.steps, len(first.events), second.summary.steps, len(second.events)) == (3, 3, 2, 2)
+    assert (read_log(path, run=-2), read_log(path, run=1)) == (first, second)
+    assert first.header["log_id"] != second.header["log_id"]
+
+
+def test_a_resume_continues_the_latest_run_and_cuts_no_earlier_one(path):
+    record(path, 1, 4, loss=1.0)
+    record(path, 1, 3, loss=2.0)
+    record(path, 2, 2, loss=3.0)
+    assert [[row["loss"] for row in run.windows] for run in read_runs(path)] == [[1, 1, 1, 1], [2, 3]]
+
+
+@pytest.mark.parametrize("run", [2, -3])
+def test_a_run_that_the_log_lacks_is_refused_with_those_that_it_has(path, run):
+    record(path, 1, 1, loss=1.0)
+    record(path, 1, 1, loss=2.0)
+    with pytest.raises(InputError, match=f"no run {run}. Its runs are numbered from 0 to 1"):
+        read_log(path, run=run)
 
 
 def test_half_a_line_from_a_killed_writer_spoils_neither_reading_nor_resuming(path):

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from tuneoff.telemetry import nvml, other_gpu_processes
-from tuneoff.telemetry.ledger import Ledger
 from tuneoff.telemetry.meters import Memory, Meter
+from tuneoff.telemetry.stopwatch import Stopwatch
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -108,9 +108,9 @@ def test_queued_work_and_energy_go_to_whoever_caused_them(gpus, clock):
             pass
 
     card = Card()
-    ledger = Ledger(card, clock)
-    card.queued_seconds, ledger.step_ended = 2, clock()
-    ledger.enter("test")
+    stopwatch = Stopwatch(card, clock)
+    card.queued_seconds, stopwatch.step_ended = 2, clock()
+    stopwatch.enter_phase("test")
     card.queued_seconds = 5
-    test, steps = ledger.leave(), ledger.take_window()
+    test, steps = stopwatch.leave_phase(), stopwatch.close_window()
     assert (steps.seconds, steps.energy_joules, test.seconds, test.energy_joules) == (2, 200, 5, 500)

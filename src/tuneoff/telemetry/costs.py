@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tuneoff.telemetry.values import is_number
+
 
 @dataclass(frozen=True)
 class PhaseCost:
-    """Peak memory is what is reserved on a GPU, and the whole process's resident memory on a CPU."""
+    """The cost of some work. Memory is what is reserved on a GPU, and resident in the process on a CPU."""
 
     seconds: float | None = None
     peak_memory_bytes: int | None = None
@@ -54,7 +56,7 @@ UNMEASURED = PhaseCost()
 
 
 def in_sequence(first: PhaseCost, second: PhaseCost) -> PhaseCost:
-    """The cost of one stretch of work and then another."""
+    """The cost of one piece of work and then another."""
     if first is UNMEASURED:
         return second
     return PhaseCost(
@@ -64,7 +66,7 @@ def in_sequence(first: PhaseCost, second: PhaseCost) -> PhaseCost:
     )
 
 
-def side_by_side(ranks: Sequence[PhaseCost]) -> PhaseCost:
+def in_parallel(ranks: Sequence[PhaseCost]) -> PhaseCost:
     """The cost of ranks that work at once: the slowest's time, the fullest's memory and the energy of all."""
     joules = [cost.energy_joules for cost in ranks if cost.energy_joules is not None]
     return PhaseCost(
@@ -74,12 +76,16 @@ def side_by_side(ranks: Sequence[PhaseCost]) -> PhaseCost:
     )
 
 
+def per_second(count: Any, seconds: float | None) -> float | None:
+    return count / seconds if seconds and is_number(count) else None
+
+
 def _plus(first: float | None, second: float | None) -> float | None:
     return second if first is None else first + (second or 0.0)
 
 
 class MemoryHistogram:
-    """Sizes rounded up to ten significant bits, so that a percentile needs no list of all of them."""
+    """Counts memory sizes, rounded up to ten significant bits, for a percentile in bounded memory."""
 
     def __init__(self) -> None:
         self._counts: Counter[int] = Counter()

@@ -9,21 +9,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
+from tuneoff.distributed import SINGLE_PROCESS, Distributed
 from tuneoff.errors import InputError
 from tuneoff.files import StrPath
-from tuneoff.telemetry import ranks
 from tuneoff.telemetry.console import Console, Field, check_fields, rolling_mean
-from tuneoff.telemetry.costs import MemoryHistogram, PhaseCost, Summary, side_by_side
-from tuneoff.telemetry.ledger import Ledger
+from tuneoff.telemetry.costs import MemoryHistogram, PhaseCost, Summary, in_parallel, per_second
 from tuneoff.telemetry.log import VERSION, Kind, LogWriter, Row
-from tuneoff.telemetry.meters import name_of, open_meter, resolve_device
+from tuneoff.telemetry.meters import Memory, name_of, open_meter, resolve_device
 from tuneoff.telemetry.peaks import PeakFlops, data_sheet_peak
 from tuneoff.telemetry.provenance import describe_system, package_versions
 from tuneoff.telemetry.sinks import Observers, Sink, as_list, check_sinks
-from tuneoff.telemetry.state import TrainState
-from tuneoff.telemetry.totals import Totals, per_second
+from tuneoff.telemetry.state import COUNTS, TrainState, add_window, train_cost
+from tuneoff.telemetry.stopwatch import Stopwatch
 from tuneoff.telemetry.values import JSON_SCALARS, plain, snapshot
-from tuneoff.telemetry.window import COUNTS, Reduction, Reductions, merge_tallies, reduced, tally_steps
+from tuneoff.telemetry.window import Reduction, Reductions, merge_tallies, reduced, tally_steps
 
 
 class Recorder:
@@ -87,32 +86,34 @@ class Recorder:
         self._reductions = Reductions(reductions or {})
         self._console = Console(console_fields, total_steps, total_epochs)
         self._about = {"run_name": run_name, "settings": settings or {}, "total_steps": total_steps}
-        self._totals = Totals.from_state(state or TrainState())
-        self._step = self._totals.steps
+        self._state = state or TrainState()  # As of the last window that closed.
+        self._step = self._state.steps
+        # A count that was never given is reported as None, and not as 0.
+        self._given_counts = {key for key in COUNTS if getattr(self._state, key)}
         self._steps: list[dict[str, Any]] = []
         self._rows: deque[Row] = deque(maxlen=smooth_window)
         self._memory = MemoryHistogram()
-        self._ledger: Ledger | None = None
+        self._stopwatch: Stopwatch | None = None
         self._writer: LogWriter | None = None
         self._observers: Observers | None = None
         self._recording = False
 
     def __enter__(self) -> Self:
-        if self._ledger:
+        if self._stopwatch:
             raise InputError("A Recorder is entered once. To carry on, give its state to a new one.")
         device = resolve_device(self._device)
         self._peak = self._peak or data_sheet_peak(name_of(device))
-        rank, self._processes = ranks.rank_and_count() if self._distributed else (0, 1)
+        self._dist = Distributed.current() if self._distributed else SINGLE_PROCESS
         with ExitStack() as resources:
             meter = open_meter(device)
             resources.callback(meter.close)
-            if rank == 0:
+            if self._dist.is_main:
                 self._writer = LogWriter(self._path)
                 resources.callback(self._writer.close)
                 header = self._header(device, self._writer.earlier_header)
                 self._writer.write("header", header)
                 self._observers = Observers(self._sinks, self._path, header, self._console)
-            self._ledger = Ledger(meter, self._clock)
+            self._stopwatch = Stopwatch(meter, self._clock)
             self._resources = resources.pop_all()
         self._recording = True
         return self
@@ -122,9 +123,9 @@ class Recorder:
         # A device that has failed may fail again when it is read, and must not hide the first error.
         with self._resources, suppress(*([Exception] if failed else [])):
             try:
-                self._open_ledger().cut()
+                self._running().lap()
                 # After an error the other ranks may never come, so there is no waiting for them.
-                if self._processes == 1 or (not failed and ranks.rank_and_count()[1] > 1):
+                if self._dist.size == 1 or (not failed and Distributed.current().size > 1):
                     self.flush()
                 self._write("summary", asdict(self.summary()))
             finally:
@@ -138,8 +139,7 @@ class Recorder:
         `samples`, `tokens`, `trained_tokens`, `computed_tokens` and `accumulation_steps` are this step's
         counts on this rank, and `loss` is the mean over its trained tokens. Any other key is yours.
         """
-        ledger = self._open_ledger()
-        ledger.step_ended = self._clock()
+        self._running().step_ended = self._clock()
         for key, value in values.items():
             if type(value) not in JSON_SCALARS:
                 values[key] = snapshot(value)
@@ -151,52 +151,51 @@ class Recorder:
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Measure a block apart from the steps. Visits to one name add up."""
-        ledger = self._open_ledger()
-        ledger.enter(name)
+        self._running().enter_phase(name)
         try:
             yield
         except BaseException:
             with suppress(Exception):
-                self._end_phase(ledger, name)
+                self._end_phase(name)
             raise
-        self._end_phase(ledger, name)
+        self._end_phase(name)
 
     def log(self, /, **values: Any) -> None:
         """Write an event, such as a validation loss, at the current step. Only rank 0's values are kept."""
-        ledger = self._open_ledger()
-        ledger.cut()
+        stopwatch = self._running()
+        stopwatch.lap()
         event = plain(values)
         self._write("event", {"time": time.time(), **event, "step": self._step})
         if self._observers:
             self._observers.log(event, self._step, lambda: event)
-        ledger.skip()
+        stopwatch.restart_lap()
 
     def flush(self) -> None:
         """Close the window now, if it holds a step. In a distributed job every rank must call this."""
-        ledger = self._open_ledger()
+        stopwatch = self._running()
         if not self._steps:
             return
-        cost = ledger.take_window()
+        cost = stopwatch.close_window()
         steps, self._steps = self._steps, []
         tallies = tally_steps(steps, self._reductions)
-        if self._processes > 1:
-            every_tally, every_cost = zip(*ranks.gather((tallies, cost)), strict=True)
-            tallies, cost = merge_tallies(every_tally), side_by_side(every_cost)
+        if self._dist.size > 1:
+            every_tally, every_cost = zip(*self._dist.all_gather((tallies, cost)), strict=True)
+            tallies, cost = merge_tallies(every_tally), in_parallel(every_cost)
         values = reduced(tallies)
-        self._totals = self._totals.after(len(steps), values, cost)
+        self._state = self._state_after(len(steps), values, cost)
         if cost.peak_memory_bytes:
             self._memory.add(cost.peak_memory_bytes)
 
-        row = self._row(len(steps), values, cost, ledger)
+        row = self._row(len(steps), values, cost, stopwatch.memory)
         self._rows.append(row)
         self._write("window", row)
         if self._observers:
             self._observers.log(row, self._step, lambda: self.smoothed)
-        ledger.skip()
+        stopwatch.restart_lap()
 
     def reset_peak_memory(self) -> None:
         """Leave out the peak since the last row, event or phase, as after a step that ran out of memory."""
-        self._open_ledger().reset_peak()
+        self._running().meter.reset_peak()
 
     @property
     def smoothed(self) -> dict[str, Any]:
@@ -205,36 +204,49 @@ class Recorder:
 
     @property
     def state(self) -> TrainState:
-        """What to put in a checkpoint. In a distributed job, call `flush` first."""
-        return self._totals_now().to_state()
-
-    def summary(self) -> Summary:
-        """The run so far, at any time. It never waits for other ranks."""
-        totals = self._totals_now()
-        phases = self._ledger.phases_so_far() if self._ledger else {}
-        return totals.to_summary(phases, self._memory.stats())
-
-    def _open_ledger(self) -> Ledger:
-        if not self._recording or self._ledger is None:
-            raise InputError("This Recorder is not open. Use it inside `with Recorder(...) as rec:`.")
-        return self._ledger
-
-    def _totals_now(self) -> Totals:
-        if self._ledger is None:
-            return self._totals
+        """The running totals, to put in a checkpoint. In a distributed job, call `flush` first."""
         values = {}
         with suppress(RuntimeError):  # What is known so far outlives a device that has failed.
             if self._recording:
-                self._ledger.cut()
+                self._running().lap()
             # Reading any other key could mean gathering a sharded tensor from the other ranks.
             counted = [{key: step.get(key) for key in (*COUNTS, "epoch")} for step in self._steps]
             values = reduced(tally_steps(counted, self._reductions))
-        return self._totals.after(len(self._steps), values, self._ledger.window)
+        cost = self._stopwatch.window if self._stopwatch else PhaseCost()
+        return self._state_after(len(self._steps), values, cost)
 
-    def _end_phase(self, ledger: Ledger, name: str) -> None:
-        cost = ledger.leave()
+    def summary(self) -> Summary:
+        """The run so far, at any time. It never waits for other ranks."""
+        state = self.state
+        counts = self._counts(state)
+        return Summary(
+            steps=state.steps,
+            samples=counts.get("samples"),
+            tokens=counts.get("tokens"),
+            trained_tokens=counts.get("trained_tokens"),
+            computed_tokens=counts.get("computed_tokens"),
+            tokens_per_second=state.tokens_per_second,
+            train=train_cost(state),
+            phases=dict(self._stopwatch.phases) if self._stopwatch else {},
+            memory=self._memory.stats(),
+        )
+
+    def _running(self) -> Stopwatch:
+        if not self._recording or self._stopwatch is None:
+            raise InputError("This Recorder is not open. Use it inside `with Recorder(...) as rec:`.")
+        return self._stopwatch
+
+    def _state_after(self, steps: int, values: Row, cost: PhaseCost) -> TrainState:
+        self._given_counts.update(key for key in COUNTS if values.get(key) is not None)
+        return add_window(self._state, steps, values, cost)
+
+    def _counts(self, state: TrainState) -> dict[str, int]:
+        return {key: getattr(state, key) for key in COUNTS if key in self._given_counts}
+
+    def _end_phase(self, name: str) -> None:
+        cost = self._running().leave_phase()
         self._write("phase", {"name": name, "step": self._step, "time": time.time(), **asdict(cost)})
-        ledger.skip()
+        self._running().restart_lap()
 
     def _write(self, kind: Kind, row: Row) -> None:
         if self._writer:
@@ -253,19 +265,19 @@ class Recorder:
             "hardware": {
                 "device": device,
                 "device_name": name_of(device),
-                "processes": self._processes,
+                "processes": self._dist.size,
                 "peak_flops": self._peak,
                 **describe_system(),
             },
         }
         return dict(plain(header))
 
-    def _row(self, steps: int, values: Row, cost: PhaseCost, ledger: Ledger) -> Row:
+    def _row(self, steps: int, values: Row, cost: PhaseCost, memory: Memory) -> Row:
         seconds = cost.seconds or 0.0
         mfu = source = None
         computed = per_second(values.get("computed_tokens") or values.get("tokens"), seconds)
         if computed and self.flops_per_token and self._peak:
-            mfu = computed * self.flops_per_token / (self._peak.flops_per_second * self._processes)
+            mfu = computed * self.flops_per_token / (self._peak.flops_per_second * self._dist.size)
             source = self._peak.source
         row = {
             "step": self._step,
@@ -279,12 +291,12 @@ class Recorder:
             "tokens_per_second": per_second(values.get("tokens"), seconds),
             "mfu": mfu,
             "mfu_peak": source,
-            "allocated_memory_bytes": ledger.memory.allocated_bytes,
-            "reserved_memory_bytes": ledger.memory.reserved_bytes,
+            "allocated_memory_bytes": memory.allocated_bytes,
+            "reserved_memory_bytes": memory.reserved_bytes,
             "peak_memory_bytes": cost.peak_memory_bytes,
             "energy_joules": cost.energy_joules,
             **values,
-            **self._totals.counts,
+            **self._counts(self._state),
         }
         row["step"] = self._step  # Readers order rows by it, so no value of the caller's may replace it.
         return row

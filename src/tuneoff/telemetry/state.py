@@ -1,18 +1,21 @@
-"""How far training has come, in forms that go into a checkpoint."""
+"""The running totals of a training, and its history by epoch. Both can go into a checkpoint."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from tuneoff.errors import InputError, suggest
 from tuneoff.files import StrPath, read_json, write_json
+from tuneoff.telemetry.costs import PhaseCost, in_sequence, per_second
 from tuneoff.telemetry.values import is_number, plain
 
+COUNTS = ("samples", "tokens", "trained_tokens", "computed_tokens", "accumulation_steps")
 _VERSION = 1
 
 
 class _Stored:
-    """Plain dicts and versioned files for a data class."""
+    """Converts a data class to and from plain dicts and versioned JSON files."""
 
     def to_dict(self: Any) -> dict[str, Any]:
         return {key: plain(value) for key, value in asdict(self).items()}
@@ -60,12 +63,45 @@ class TrainState(_Stored):
 
     def __post_init__(self) -> None:
         for item in fields(self):
-            value = plain(getattr(self, item.name))
+            value = getattr(self, item.name)
+            if type(value) is int and value >= 0:  # A Recorder makes a state for every row, so be quick.
+                continue
+            value = plain(value)
             if not (value is item.default or (is_number(value) and value >= 0)):
                 raise InputError(f"TrainState.{item.name} is a number that is not negative, not {value!r}.")
             if item.type is int and type(value) is not int:
                 raise InputError(f"TrainState.{item.name} is a whole number, not {value!r}.")
             object.__setattr__(self, item.name, value)
+
+
+def train_cost(state: TrainState) -> PhaseCost:
+    return PhaseCost(state.train_seconds, state.peak_memory_bytes, state.energy_joules)
+
+
+def add_window(state: TrainState, steps: int, values: Mapping[str, Any], cost: PhaseCost) -> TrainState:
+    """The totals after a window of so many steps, with these reduced values and this cost."""
+    counts = {key: getattr(state, key) + _count(key, values.get(key)) for key in COUNTS}
+    # A resumed state may bring tokens without the time that they took. Those stay out of the throughput.
+    timed = state.tokens if state.train_seconds else 0
+    if state.train_seconds and state.tokens_per_second is not None:
+        timed = round(state.train_seconds * state.tokens_per_second)
+    timed += counts["tokens"] - state.tokens
+    total, epoch = in_sequence(train_cost(state), cost), values.get("epoch", state.epoch)
+    return TrainState(
+        steps=state.steps + steps,
+        epoch=epoch if is_number(epoch) and epoch >= 0 else state.epoch,
+        tokens_per_second=per_second(timed, total.seconds) if counts["tokens"] else None,
+        train_seconds=total.seconds,
+        peak_memory_bytes=total.peak_memory_bytes,
+        energy_joules=total.energy_joules,
+        **counts,
+    )
+
+
+def _count(key: str, value: Any) -> int:
+    if value is not None and not (is_number(value) and 0 <= value < math.inf):
+        raise InputError(f"{key} is how many there were in a step, not {value!r:.60}.")
+    return round(value or 0)
 
 
 @dataclass(frozen=True)

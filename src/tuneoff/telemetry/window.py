@@ -1,17 +1,17 @@
-"""Reducing the steps of a window to one value a key, in a form that ranks can add up."""
+"""Reduce the values of a window's steps to one for each key, first on each rank and then over ranks."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from tuneoff.errors import InputError, suggest
+from tuneoff.telemetry.state import COUNTS
 from tuneoff.telemetry.values import JSON_SCALARS, fetch, is_number
 
 Reduction = Literal["mean", "sum", "max", "last"]
 # How a key is reduced, its value so far, and the weight behind that value (0 for what is no number).
 Tally = tuple[Reduction, Any, float]
 
-COUNTS = ("samples", "tokens", "trained_tokens", "computed_tokens", "accumulation_steps")
 _NUMBERS = frozenset({int, float})
 
 
@@ -21,8 +21,8 @@ class Reductions(dict[str, Reduction]):
     def __init__(self, declared: Mapping[str, Reduction]) -> None:
         for key, reduction in declared.items():
             if reduction not in get_args(Reduction):
-                cure = suggest(str(reduction), get_args(Reduction))
-                raise InputError(f"{reduction!r} is no way to reduce {key!r}. {cure}")
+                hint = suggest(str(reduction), get_args(Reduction))
+                raise InputError(f"{reduction!r} is no way to reduce {key!r}. {hint}")
             if key in COUNTS and reduction != "sum":
                 raise InputError(f"{key!r} is a count and is always summed. Log a copy under another name.")
         super().__init__({"lr": "last", "epoch": "last", **dict.fromkeys(COUNTS, "sum"), **declared})
@@ -33,6 +33,7 @@ class Reductions(dict[str, Reduction]):
 
 
 def tally_steps(steps: Sequence[dict[str, Any]], reductions: Reductions) -> dict[str, Tally]:
+    """Reduce this rank's steps, keeping the weights that merging with other ranks needs."""
     columns = _columns(steps)
     tallies: dict[str, Tally] = {}
     for key, column in columns.items():
@@ -50,7 +51,7 @@ def tally_steps(steps: Sequence[dict[str, Any]], reductions: Reductions) -> dict
 
 
 def merge_tallies(ranks: Iterable[Mapping[str, Tally]]) -> dict[str, Tally]:
-    """The tallies of all ranks as one. For what cannot be added, the lowest rank that has it speaks."""
+    """Merge the tallies of all ranks. What cannot be added is taken from the lowest rank that has it."""
     merged: dict[str, Tally] = {}
     for tallies in ranks:
         for key, (reduction, value, weight) in tallies.items():
