@@ -1,4 +1,4 @@
-"""Choose a metric from the look of the references."""
+"""Choose a metric from the look of the references, leaving their reasoning aside."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from statistics import median
 from tuneoff.tasks.examples import Chat, Example
 from tuneoff.tasks.scoring.number import final_answer, marked_statement
 from tuneoff.tasks.scoring.numerals import NUMBER, Number, plain
+from tuneoff.tasks.scoring.reasoning import without_thinking
 from tuneoff.tasks.scoring.structure import is_json
 
 _SAMPLE_ROWS = 2000
@@ -23,7 +24,7 @@ def choose_metric(examples: Sequence[Example], *, plain_text: bool) -> tuple[str
     if plain_text:
         return "loss", "plain text has no answer to compare"
     sample = examples[:: 1 + len(examples) // _SAMPLE_ROWS]
-    references = [example.reference for example in sample]
+    references = [without_thinking(example.reference).strip() for example in sample]
 
     def nearly_all(test: Callable[[str], object]) -> bool:
         return sum(bool(test(reference)) for reference in references) >= _NEARLY_ALL * len(references)

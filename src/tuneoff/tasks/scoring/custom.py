@@ -13,6 +13,7 @@ from typing import Any
 
 from tuneoff.errors import InputError, suggest
 from tuneoff.files import digest
+from tuneoff.tasks.scoring.reasoning import with_think_tags
 from tuneoff.tasks.scoring.score import Metric, Score
 from tuneoff.tasks.scoring.user_code import UserCode
 
@@ -66,7 +67,7 @@ def _load_module(origin: str, name: str) -> tuple[ModuleType, UserCode]:
 def _judge(
     name: str, function: Callable[[str, str], Any], code: UserCode, output: str, reference: str
 ) -> Score:
-    output, reference = output.strip(), reference.strip()
+    output, reference = with_think_tags(output).strip(), with_think_tags(reference).strip()
     try:
         with code.active():
             score = function(output, reference)

@@ -6,21 +6,24 @@ from functools import partial
 from tuneoff.errors import InputError, import_extra, suggest
 from tuneoff.tasks.scoring.custom import load_metric
 from tuneoff.tasks.scoring.number import judge_number
+from tuneoff.tasks.scoring.reasoning import without_thinking
 from tuneoff.tasks.scoring.score import Metric, Score, Scorer
 from tuneoff.tasks.scoring.structure import judge_json
 from tuneoff.tasks.scoring.symbolic import judge_math
-from tuneoff.tasks.scoring.text import judge_exact, judge_f1, without_thinking
+from tuneoff.tasks.scoring.text import judge_exact, judge_f1
 
-_JUDGES: dict[str, Scorer] = {
+_SCORERS: dict[str, Scorer] = {
     "exact": judge_exact,
     "number": judge_number,
     "math": judge_math,
     "f1": judge_f1,
     "json": judge_json,
 }
-BUILT_IN_METRICS = (*_JUDGES, "loss")
+_REVISION = 2
+"""Raised when the built-in scorers give some output another score. The first had no number."""
+BUILT_IN_METRICS = (*_SCORERS, "loss")
 _LOSS_HAS_NO_SCORER = (
-    f"The metric loss comes from the model, not from its outputs. Score those with {', '.join(_JUDGES)} "
+    f"The metric loss comes from the model, not from its outputs. Score those with {', '.join(_SCORERS)} "
     "or your own function."
 )
 
@@ -28,10 +31,10 @@ _LOSS_HAS_NO_SCORER = (
 def get_metric(name: str) -> Metric:
     if name == "loss":
         return Metric(name, _refuse_outputs, name, higher_is_better=False, generates=False)
-    if name in _JUDGES:
+    if name in _SCORERS:
         if name == "math":
             import_extra("math_verify", "math")  # Say so now, not after training.
-        return Metric(name, partial(_after_thinking, _JUDGES[name]), name)
+        return Metric(name, partial(_judge_answers, _SCORERS[name]), f"{name}-{_REVISION}")
     if ":" in name:
         return load_metric(name)
     raise InputError(
@@ -48,7 +51,7 @@ def get_scorer(name: str) -> Callable[[str, str], float]:
     return lambda output, reference: metric.judge(output, reference).score
 
 
-def _after_thinking(judge: Scorer, output: str, reference: str) -> Score:
+def _judge_answers(judge: Scorer, output: str, reference: str) -> Score:
     return judge(without_thinking(output), without_thinking(reference))
 
 

@@ -23,7 +23,7 @@ class Metric:
     name: str
     judge: Scorer
     fingerprint: str
-    """Changes whenever the scores could. A built-in's is its name, until a release changes its scores."""
+    """Changes whenever the scores could."""
     higher_is_better: bool = True
     generates: bool = True
     """Whether it needs the model's outputs."""

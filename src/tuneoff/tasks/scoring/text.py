@@ -17,11 +17,6 @@ def normalise(text: str) -> str:
     return folded.removesuffix(".").rstrip() or folded
 
 
-def without_thinking(text: str) -> str:
-    """Reasoning models think aloud first, and some chat templates put an empty thought in every reply."""
-    return text.rpartition("</think>")[2]
-
-
 def judge_exact(output: str, reference: str) -> Score:
     if not output.strip():
         return UNPARSED

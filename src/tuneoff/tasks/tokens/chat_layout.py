@@ -1,5 +1,6 @@
 """Find the replies in a rendered chat, with no help from the template."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,8 +8,15 @@ from dataclasses import replace
 
 from tuneoff.tasks.chats import with_system
 from tuneoff.tasks.examples import Chat, Turn
-from tuneoff.tasks.scoring import without_thinking
-from tuneoff.tasks.tokens.chat_template import MARK, ChatTemplate, TemplateError
+from tuneoff.tasks.scoring.reasoning import (
+    CLOSING,
+    OPENING,
+    THOUGHT,
+    open_thought,
+    split_thought,
+    without_thinking,
+)
+from tuneoff.tasks.tokens.chat_template import MARK, ChatTemplate, TemplateError, inline_thought
 from tuneoff.tasks.tokens.encoding import Encoder, any_of
 from tuneoff.tasks.tokens.layout import Layout, without_stop
 
@@ -20,10 +28,11 @@ _TOOLS_INTRODUCTION = (
 class ChatLayouts:
     """Lays out chats for one tokenizer, and counts what had to be adapted."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, *, thinking: bool) -> None:
         self._encoder = encoder
-        self.template = ChatTemplate(encoder)
+        self.template = ChatTemplate(encoder, thinking=thinking)
         self._stop = any_of(self.template.stops)
+        self._markup = re.compile("|".join(each.pattern for each in (encoder.special, OPENING, CLOSING)))
         self._adapted = Counter[str]()
 
     @property
@@ -33,36 +42,71 @@ class ChatLayouts:
     def lay_out(self, chat: Chat) -> Layout:
         turns, tools = self._adapt(self._escape(chat))
         prompt = self.template.render(turns[:-1], tools, prompting=True)
-        whole = self.template.render(turns, tools)
-        start = len(prompt) if whole.startswith(prompt) else self._locate(whole, turns, -1, tools, False)[0]
-        stop = self._stop.search(whole, start)
-        if stop:
-            reply = whole[start : stop.start()]
-        elif turns[-1].calls:
-            reply = whole[start:].rstrip()
-        else:
-            reply = whole[start : self._locate(whole, turns, -1, tools, False)[1]]
-        target = reply + (stop[0] if stop else self.template.stops[0])
-        written = prompt + target
-        if any(turn.content.strip() not in written for turn in turns):
+        last = turns[-1]
+        _, thought, closed, answer = inline_thought(last.content)
+        if closed and prompt.rstrip().endswith(self.template.thought_tags[1].strip()):
+            # The prompt has closed the thought, and a second one must not follow.
+            thought, last = "", replace(last, content=answer.lstrip())
+        reply, stop = self._last_reply(prompt, (*turns[:-1], last), tools)
+        reply = self._complete_thought(reply, thought.strip(), is_open=bool(open_thought(prompt)))
+        written = prompt + reply
+        if any(part.strip() not in written for turn in turns for part in inline_thought(turn.content)[1::2]):
             self._adapted["The chat template changes or leaves out some text, such as earlier reasoning"] += 1
 
         # The model will answer as the template spells the reply: with its syntax for calls, for one.
         as_given = without_thinking(reply).strip() == without_thinking(turns[-1].content).strip()
         reference = turns[-1].content if as_given else reply
         return Layout(
-            [*self._split_prompt(prompt, turns[:-1], tools), target],
+            [*self._split_prompt(prompt, turns[:-1], tools), reply + stop],
             self._encoder.unescape(reference).strip(),
             opens_itself=not self.template.is_plain,
         )
+
+    def _last_reply(self, prompt: str, turns: Sequence[Turn], tools: Sequence[str]) -> tuple[str, str]:
+        """What the template writes after the prompt, and the stop token that ends it."""
+        whole = self.template.render(turns, tools)
+        start = self._reply_start(whole, prompt, turns, tools)
+        if stop := self._stop.search(whole, start):
+            return whole[start : stop.start()], stop[0]
+        end = len(whole.rstrip()) if turns[-1].calls else self._locate(whole, turns, -1, tools, False)[1]
+        return whole[start:end], self.template.stops[0]
+
+    def _reply_start(self, whole: str, prompt: str, turns: Sequence[Turn], tools: Sequence[str]) -> int:
+        """Where the last reply starts in a whole chat, which need not begin as its prompt does."""
+        unopened = prompt.removesuffix(open_thought(prompt))
+        for head in (prompt, unopened):
+            if whole.startswith(head):
+                return len(head)
+        # Earlier turns were rewritten, so look for the cue that ends the prompt.
+        start = self._locate(whole, turns, -1, tools, False)[0]
+        cue = unopened[_shared_length(unopened, self.template.attempt(turns[:-1], tools)) :]
+        before, found, lead_in = whole[:start].rpartition(cue or MARK)
+        return len(before + found) if found and not self.template.ends.search(lead_in) else start
+
+    def _complete_thought(self, reply: str, thought: str, *, is_open: bool) -> str:
+        """Put back a thought that the template left out, and close one that the prompt opened."""
+        opening, closing = self.template.thought_tags
+        missing = "" if not thought or split_thought(reply)[0] else thought
+        if not missing and not is_open:
+            return reply
+        lead_in = reply.partition(thought)[0] if thought and not missing else ""
+        if opened := OPENING.search(lead_in) or OPENING.match(reply):
+            reply = reply[opened.end() :]
+        if not CLOSING.search(reply):
+            reply = closing + reply.lstrip()
+        return ("" if is_open else f"{opening}\n") + missing + reply
 
     def _escape(self, chat: Chat) -> Chat:
         escape = self._encoder.escape
         turns = []
         for turn in chat.turns:
-            content = escape(turn.content)
             if turn.role == "assistant":
-                content = without_stop(content, self.template.stops, self._encoder)
+                # The tags around a thought are the model's own, also where they are special tokens.
+                opening, thought, closing, answer = inline_thought(turn.content)
+                answer = without_stop(escape(answer), self.template.stops, self._encoder)
+                content = opening + escape(thought) + closing + answer
+            else:
+                content = escape(turn.content)
             calls = tuple(replace(call, arguments=escape(call.arguments)) for call in turn.calls)
             turns.append(replace(turn, content=content, calls=calls))
         return Chat(chat.id, tuple(turns), tuple(map(escape, chat.tools)))
@@ -96,7 +140,9 @@ class ChatLayouts:
                 start = len(head) if prompt.startswith(head) else None
             if start is None or not self.template.ends.search(prompt, start):
                 start, end = self._locate(prompt, turns, at, tools, True)
-            closing = self.template.ends.search(prompt, start)
+            # A thought that is a message of its own may end in the same token as a reply.
+            thought = None if OPENING.match(prompt, start) else THOUGHT.match(prompt, start)
+            closing = self.template.ends.search(prompt, thought.end() if thought else start)
             end = closing.end() if closing else end
             # A template may join replies that follow each other into one turn.
             if end is not None and end > (start := max(start, done)):
@@ -114,7 +160,7 @@ class ChatLayouts:
         start = _shared_length(before, text)
         if not found or self.template.ends.search(before, start):
             raise TemplateError("its replies cannot be found in what the model's chat template makes of it")
-        for token in self._encoder.special.finditer(text):
+        for token in self._markup.finditer(text):
             if token.start() < start < token.end():
                 start = token.start()
         end = len(text) - _shared_length(after[::-1], text[start:][::-1])

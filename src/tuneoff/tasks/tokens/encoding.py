@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from tuneoff.errors import InputError
+from tuneoff.tasks.scoring.reasoning import CLOSING, open_thought
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -30,10 +31,14 @@ def decode(tokenizer: "PreTrainedTokenizerBase", ids: Iterable[int]) -> str:
 def decode_output(
     tokenizer: "PreTrainedTokenizerBase", prompt_ids: Iterable[int], new_ids: Iterable[int]
 ) -> str:
-    """The text that `new_ids` add to the prompt. Decoded alone, they could lose their leading space."""
+    """The text that `new_ids` add to the prompt. Decoded alone, they could lose their leading space.
+
+    If the prompt opens a thought that they never close, its opening is repeated, to tell it from an answer.
+    """
     prompt, new = list(prompt_ids), list(new_ids)
     before, whole = decode(tokenizer, prompt), decode(tokenizer, prompt + new)
-    return whole[len(before) :] if whole.startswith(before) else decode(tokenizer, new)
+    text = whole[len(before) :] if whole.startswith(before) else decode(tokenizer, new)
+    return open_thought(before) + text if text and not CLOSING.search(text) else text
 
 
 class Encoder:

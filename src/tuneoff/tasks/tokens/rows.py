@@ -16,7 +16,7 @@ from tuneoff.spec import SplitName
 from tuneoff.tasks.examples import Chat, Example
 from tuneoff.tasks.task import Task
 from tuneoff.tasks.tokens.chat_layout import ChatLayouts
-from tuneoff.tasks.tokens.chat_template import TemplateError
+from tuneoff.tasks.tokens.chat_template import TemplateError, inline_thought
 from tuneoff.tasks.tokens.encoding import Encoder
 from tuneoff.tasks.tokens.files import Tokenized, TokenRow, write_manifest, write_split
 from tuneoff.tasks.tokens.layout import Layout, lay_out_completion
@@ -40,7 +40,7 @@ def tokenize(
         raise InputError("train.max_length must be at least 2, for a prompt and a target.")
     encoder = Encoder(tokenizer)
     has_chats = any(isinstance(examples[0], Chat) for examples in task.splits.values())
-    chats = ChatLayouts(encoder) if has_chats else None
+    chats = ChatLayouts(encoder, thinking=_has_reasoning(task.splits["train"])) if has_chats else None
 
     def rows_of(batch: Sequence[Example], split: SplitName) -> list[TokenRow]:
         layouts = [_lay_out(each, encoder, chats, task.sources[split]["path"]) for each in batch]
@@ -66,6 +66,11 @@ def tokenize(
             notes=chats.notes if chats else [],
         )
     return Tokenized.load(folder)
+
+
+def _has_reasoning(examples: Sequence[Example]) -> bool:
+    turns = (turn for each in examples if isinstance(each, Chat) for turn in each.turns if turn.trained)
+    return any(inline_thought(turn.content)[1].strip() for turn in turns)
 
 
 def _batches(examples: Sequence[Example]) -> Iterator[Sequence[Example]]:
