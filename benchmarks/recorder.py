@@ -36,7 +36,7 @@ def seconds_per_call(call, values, calls):
 
 
 def time_recorder(folder, values, calls, log_interval):
-    """Closing windows and writing their rows is in the time; opening the log is not."""
+    """The seconds of one `step`, with closing windows and writing rows, but without opening the log."""
     with tempfile.TemporaryDirectory(dir=folder) as fresh, Recorder(f"{fresh}/log", log_interval) as rec:
         return seconds_per_call(lambda values: rec.step(**values), values, calls)
 
@@ -49,7 +49,7 @@ def time_wandb(run, values, calls):
 
 
 def compare_speed(folder, rounds, calls):
-    """Rounds interleave the rivals and swap their order, so that a machine's drift falls on both."""
+    """Time both in rounds of alternating order, so that drift falls on both. True if the target is met."""
     met = True
     print(f"{'loss':8}{'interval':>9}{'step, us':>10}{'wandb, us':>11}{'wandb/step':>12}  range over rounds")
     with wandb.init(dir=folder) as run:
@@ -78,7 +78,7 @@ def compare_speed(folder, rounds, calls):
 
 
 def watch_memory(folder, steps):
-    """Every step has a new loss with a graph behind it, which a Recorder must not keep."""
+    """Whether memory stays flat while every step has a new loss with a graph, which must not be kept."""
     weight = torch.ones(64, requires_grad=True)
     process = psutil.Process()
     resident = []

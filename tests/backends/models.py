@@ -34,7 +34,7 @@ def spec_for(bare, method="lora", options=None, **train):
 
 
 def untrained(bare, method="lora", options=None, **train):
-    """A trainee and its optimizer. `bare` is a model or the name of an architecture."""
+    """A loaded model and its optimizer. `bare` is a model or the name of an architecture."""
     bare = lively_model(bare) if isinstance(bare, str) else bare
     loaded, optimizer = make_trainable(bare, spec_for(bare, method, options, **train))
     loaded.model.eval()
@@ -42,7 +42,7 @@ def untrained(bare, method="lora", options=None, **train):
 
 
 def moved(bare, method="lora", options=None, **train):
-    """A trainee whose trainable weights have left their initial values, where most adapters do nothing."""
+    """A model whose trainable weights have left their initial values, where most adapters do nothing."""
     loaded, _ = untrained(bare, method, options, **train)
     random = torch.Generator().manual_seed(1)
     with torch.no_grad():

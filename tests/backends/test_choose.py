@@ -24,7 +24,7 @@ def verdicts(loaded, **settings):
 
 
 @pytest.mark.parametrize("architecture", PACKABLE)
-def test_common_architectures_take_the_fast_path(architecture):
+def test_common_architectures_take_the_fast_backend(architecture):
     assert verdicts(untrained(architecture)[0]) == ["fast", "fast"]
 
 
@@ -101,7 +101,7 @@ def test_in_16_bits_a_leak_smaller_than_the_rounding_is_caught(direction):
     assert all("with its neighbours" in verdict for verdict in verdicts(loaded))
 
 
-def test_a_model_that_amplifies_rounding_keeps_the_fast_path_and_still_shows_a_leak(monkeypatch):
+def test_a_model_that_amplifies_rounding_keeps_the_fast_backend_and_still_shows_a_leak(monkeypatch):
     """As in Pythia, attention scores have a large part in common, which leaves few bits for the rest."""
     bare = models.lively_model("gpt2")
     with torch.no_grad():
@@ -125,7 +125,7 @@ def test_the_check_holds_less_than_a_step_though_one_probe_outruns_a_long_window
     assert checking < models.peak_bytes(lambda: step_by(PackedLoss(loaded, 768), examples([400, 360])))
 
 
-def test_a_fault_in_reusing_a_slot_costs_only_generation_its_fast_path(monkeypatch):
+def test_a_fault_in_reusing_a_slot_costs_only_generation_its_fast_backend(monkeypatch):
     monkeypatch.setattr(cache.Cache, "copy", lambda *_: None)
     loss, generation = verdicts(untrained("llama")[0])
     assert loss == "fast"
@@ -175,7 +175,7 @@ def test_only_greedy_decoding_is_fast():
     assert "more than greedy" in verdicts(loaded, options={"do_sample": True})[1]
 
 
-def test_insisting_on_the_fast_path_fails_with_the_reason_and_the_cure():
+def test_insisting_on_the_fast_backend_fails_with_the_reason_and_advice():
     with pytest.raises(TuneoffError, match=r"own attention code.*backend: auto"):
         choices(untrained("bloom")[0], "fast")
 

@@ -190,7 +190,7 @@ def test_scaling_multiplies_the_gradients_and_not_the_reported_loss(path):
     assert_same_step((loss, unscaled), step_alone(loaded, step))
 
 
-def test_the_fast_path_leaves_padded_batches_working_even_after_it_raised():
+def test_the_fast_backend_leaves_padded_batches_working_even_after_it_raised():
     loaded, step = moved("llama"), examples()
     expected = losses_alone(loaded, step)
     with pytest.raises(IndexError):

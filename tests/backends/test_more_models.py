@@ -59,7 +59,7 @@ def test_the_chosen_path_is_right_on_rarer_architectures(architecture, method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M", "distilbert/distilgpt2"])
-def test_real_models_take_the_fast_path_and_it_is_right(name):
+def test_real_models_take_the_fast_backend_and_it_is_right(name):
     settings = ModelSettings(name=name, dtype="float32")
     texts = [
         f"Name the capital.\n{land}:" for land in ("France", "The Kingdom of the Netherlands, in Europe")

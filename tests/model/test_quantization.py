@@ -59,7 +59,7 @@ def test_a_qlora_run_records_its_code_book(study, tmp_path):
     assert (model.dtype, model.quant_type) == ("int4", "nf4")
 
 
-def test_on_int4_the_fast_path_keeps_gradients_and_outputs_and_merges_nothing(llama):
+def test_on_int4_the_fast_backend_keeps_gradients_and_outputs_and_merges_nothing(llama):
     loaded, step = models.moved(quantized(llama)), models.examples(shared=4)
     loss, generation = models.choices(loaded, "fast")
     models.assert_same_step(models.step_by(loss.path, step), models.step_alone(loaded, step))

@@ -1,4 +1,4 @@
-"""Two ways to compute the same thing: a fast path, and the reference that it is checked against."""
+"""Losses and generation by two backends: a fast one, and the reference that it is checked against."""
 
 from tuneoff.backends.check import make_probes, probing
 from tuneoff.backends.choose import Choice, Chooser

@@ -16,7 +16,7 @@ _LAYER_TYPES = {"full_attention", "sliding_attention"}
 
 @dataclass(frozen=True)
 class Layer:
-    """What one attention layer asks for."""
+    """The settings of one attention layer."""
 
     module: nn.Module
     scale: float | None
@@ -25,13 +25,13 @@ class Layer:
     softcap: float | None
 
     def mask(self, query_positions: Tensor, key_positions: Tensor, dtype: torch.dtype) -> Tensor:
-        """To be added to the scores. Given booleans, the kernel would make this anew in every layer."""
+        """The causal mask, to add to the scores. The kernel would convert a boolean one in every layer."""
         distance = query_positions[..., None] - key_positions
         hidden = distance < 0 if self.window is None else (distance < 0) | (distance >= self.window)
         return torch.zeros_like(distance, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        """Tensors are [batch, heads, tokens, width]. No mask means a causal one."""
+        """Attention over tensors of [batch, heads, tokens, width]. No mask means a causal one."""
         grouped = query.shape[1] != key.shape[1]
         # With a mask, CUDA would answer grouped heads with its slow, plain kernel.
         if grouped and (self.softcap or (mask is not None and query.is_cuda)):
@@ -84,7 +84,7 @@ AttentionInterface.register(_IMPLEMENTATION, torch.compiler.disable(_attend))
 
 
 def why_not_packed(causal_lm: Any) -> str | None:
-    """What in the model's make-up rules packing out. In 16 bits, rounding could hide it from the check."""
+    """Why the architecture rules packing out, if it does. 16-bit rounding could hide that from the check."""
     name = type(causal_lm).__name__
     if not causal_lm._can_set_attn_implementation():
         return f"{name} has its own attention code, which would mix packed examples"
@@ -96,7 +96,7 @@ def why_not_packed(causal_lm: Any) -> str | None:
 
 @contextmanager
 def packed_attention(causal_lm: Any) -> Iterator[None]:
-    """Keep this open through the backward pass, which recomputes layers under activation checkpointing."""
+    """Switch the model to packed attention. Keep it open through backward, which may recompute layers."""
     config = causal_lm.config.get_text_config()
     own, config._attn_implementation = config._attn_implementation, _IMPLEMENTATION
     try:

@@ -1,4 +1,4 @@
-"""Keys and values for generation: allocated once, with one slot for each row under way."""
+"""The key-value cache for generation: allocated once, with one slot for each running row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -42,17 +42,17 @@ class Cache:
         return [tensor for pair in self.layers.values() for tensor in pair]
 
 
-class Pass:
-    """One forward pass: a token or a few for each row under way, then the prompts of the rows that join.
+class ForwardPass:
+    """One forward pass: a token or a few for each running row, then the prompts of the rows that join.
 
-    Rows under way fill the first slots, and are given as their first position and their tokens. Those
+    Running rows fill the first slots, and are given as their first position and their tokens. Those
     that join take the next slots. Every slot already holds the keys and values of the first `shared` tokens.
     """
 
     def __init__(
         self,
         cache: Cache,
-        under_way: Sequence[tuple[int, Sequence[int]]],
+        running: Sequence[tuple[int, Sequence[int]]],
         prompts: Sequence[Ids],
         shared: int,
         loaded: LoadedModel,
@@ -62,13 +62,13 @@ class Pass:
         self._joining = Tails(prompts, shared, loaded, varlen) if prompts else None
         fed = [
             (token, position, slot)
-            for slot, (start, tokens) in enumerate(under_way)
+            for slot, (start, tokens) in enumerate(running)
             for position, token in enumerate(tokens, start)
         ]
         ids, positions, slots = np.array(fed, dtype=np.int64).reshape(-1, 3).T
-        starts, counts = [start for start, _ in under_way], [len(tokens) for _, tokens in under_way]
-        self._decoding = Decoding(starts, counts, loaded) if under_way else None
-        self._rows, self._fed = len(under_way), len(fed)
+        starts, counts = [start for start, _ in running], [len(tokens) for _, tokens in running]
+        self._decoding = Decoding(starts, counts, loaded) if running else None
+        self._rows, self._fed = len(running), len(fed)
         read_places = np.arange(self._fed)
         if joining := self._joining:
             ids = np.concatenate([ids, joining.ids])

@@ -1,4 +1,4 @@
-"""The start-up check: does the fast path compute what the reference does, on this very model and method?"""
+"""The start-up check: does the fast backend compute what the reference does, for this model and method?"""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +34,7 @@ _LOSS_SCALE = 256.0
 
 
 def make_probes(loaded: LoadedModel, text: Ids, longest: int) -> list[Ids]:
-    """Short sequences of real text that start alike, and one beyond a window that the data outruns."""
+    """The check's inputs: short sequences with a common prefix, and one beyond any sliding window in use."""
     window = getattr(loaded.config, "sliding_window", None) or 0
     lengths = [
         *_PROBE_LENGTHS,
@@ -80,15 +80,15 @@ def probing(loaded: LoadedModel) -> Iterator[None]:
 
 
 def loss_check(loaded: LoadedModel, probes: Sequence[Ids]) -> Callable[[LossBackend], str | None]:
-    """Returns a function that says how a path differs from the reference in a loss or in any gradient."""
+    """Returns a function that says how a backend differs from the reference in a loss or any gradient."""
     short = _short_examples(probes)
     # A probe beyond a sliding window takes no gradients, and only its end can show the window.
     long = [Tokens(ids, np.arange(len(ids)) >= len(ids) - _BEYOND_WINDOW) for ids in probes[len(short) :]]
 
-    def read(path: LossBackend) -> list[Reading]:
-        readings = _loss_and_gradients(loaded, path, short) if loaded.trainable else []
+    def read(backend: LossBackend) -> list[Reading]:
+        readings = _loss_and_gradients(loaded, backend, short) if loaded.trainable else []
         if long or not readings:
-            losses = path.losses([*short, *long]).split(len(short))
+            losses = backend.losses([*short, *long]).split(len(short))
             readings += [{"losses": part} for part in losses]
         return readings
 
@@ -96,15 +96,15 @@ def loss_check(loaded: LoadedModel, probes: Sequence[Ids]) -> Callable[[LossBack
     expected = Expected(
         loaded, partial(read, PaddedLoss(loaded, max(*map(len, short), _SHORT_PROBES_TOKENS)))
     )
-    return lambda path: expected.mismatch(read(path)) or _leak(loaded, path, probes)
+    return lambda backend: expected.mismatch(read(backend)) or _leak(loaded, backend, probes)
 
 
 def _short_examples(probes: Sequence[Ids]) -> list[Tokens]:
-    """The first token predicts nothing: as an attention sink it has huge activations, and noisy logits."""
+    """The short probes as examples. The first token, an attention sink with noisy logits, is left out."""
     return [Tokens(ids, np.arange(len(ids)) > 1) for ids in probes[: len(_PROBE_LENGTHS)]]
 
 
-def _leak(loaded: LoadedModel, path: LossBackend, probes: Sequence[Ids]) -> str | None:
+def _leak(loaded: LoadedModel, backend: LossBackend, probes: Sequence[Ids]) -> str | None:
     """Say so if an example's loss moves when only its neighbours' tokens change.
 
     In 16 bits rounding can hide a small leak, but on the same shapes it repeats exactly. That does not hold
@@ -119,21 +119,16 @@ def _leak(loaded: LoadedModel, path: LossBackend, probes: Sequence[Ids]) -> str 
         return Tokens((example.ids + ending) % loaded.config.vocab_size, example.trained)
 
     first, middle, last = _short_examples(probes)
-    moved = (
-        path.losses([changed(first), middle, changed(last)])[1] / path.losses([first, middle, last])[1] - 1
-    )
-    return (
-        None
-        if abs(moved) <= _SAME_LOSS
-        else f"an example's loss differs by {abs(moved):.3%} with its neighbours"
-    )
+    loss = backend.losses([changed(first), middle, changed(last)])[1]
+    moved = abs(loss / backend.losses([first, middle, last])[1] - 1)
+    return None if moved <= _SAME_LOSS else f"an example's loss differs by {moved:.3%} with its neighbours"
 
 
 @torch.enable_grad()
-def _loss_and_gradients(loaded: LoadedModel, path: LossBackend, examples: list[Tokens]) -> list[Reading]:
+def _loss_and_gradients(loaded: LoadedModel, backend: LossBackend, examples: list[Tokens]) -> list[Reading]:
     scale = _LOSS_SCALE if loaded.compute_dtype == torch.float16 else 1.0
     try:
-        loss, _ = path.backward(examples, lambda loss: loss * scale)
+        loss, _ = backend.backward(examples, lambda loss: loss * scale)
         gradients = {
             f"gradients of {name}": torch.zeros_like(weight) if weight.grad is None else weight.grad
             for name, weight in loaded.trainable.items()
@@ -159,7 +154,7 @@ def generation_mismatch(loaded: LoadedModel, probes: Sequence[Ids], fast: Packed
         return output.logits[0]  # type: ignore[no-any-return]
 
     # With fewer slots than probes, one must take over another's.
-    watched = dataclasses.replace(fast, batch_size=2, drafter=_AlwaysGuessing, observe=observe)
+    watched = dataclasses.replace(fast, batch_size=2, drafter=_AlwaysDrafting, observe=observe)
     requests = [GenerationRequest(probe, limit) for probe, limit in zip(probes, cycle(_LIMITS))]
     list(watched.generate(requests, lambda new: len(new) == _NEW_TOKENS))
     expected = Expected(loaded, lambda: _read_logits(list(map(plain, fed, map(len, seen)))))
@@ -167,7 +162,7 @@ def generation_mismatch(loaded: LoadedModel, probes: Sequence[Ids], fast: Packed
     return expected.mismatch(_read_logits(list(map(torch.stack, seen)))) or _leak(loaded, packed, probes)
 
 
-class _AlwaysGuessing(Drafter):
+class _AlwaysDrafting(Drafter):
     def guesses(self) -> list[int]:
         return self._tokens[:2]
 

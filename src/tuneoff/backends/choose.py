@@ -1,4 +1,4 @@
-"""The one place that chooses between the fast path and the reference."""
+"""Choose between the fast backend and the reference."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -29,22 +29,26 @@ BackendT = TypeVar("BackendT")
 
 _MICRO_BATCH_TOKENS_ON_CPU = 768
 _MICRO_BATCH_TOKENS_ELSEWHERE = 8192
-# Whether the others serve is a matter of the method, or makes too little difference to tell the user.
+# The speed-ups whose absence is reported. The others depend on the method, or make little difference.
 _REPORTED = ("varlen", "fused_norms", "cuda_graphs")
 
 
 @dataclass(frozen=True)
 class Choice(Generic[BackendT]):
+    """The backend that was chosen, and why it is not a faster one."""
+
     path: BackendT
     name: BackendName
     fallback: str | None = None
-    """Why the fast path was wanted and not taken."""
+    """Why the fast backend was wanted and not used."""
     forgone: dict[str, str] = field(default_factory=dict)
-    """The GPU's speed-ups that the fast path does without, and why."""
+    """The GPU's speed-ups that the fast backend does without, and why."""
 
 
 @dataclass(frozen=True)
 class Chooser:
+    """Picks the fast backend where it matches the reference on the probes, which are short test inputs."""
+
     backend: Literal["auto", "fast", "reference"]
     probes: Sequence[Ids]
     micro_batch_tokens: int | None = None
@@ -92,13 +96,13 @@ class Chooser:
         mismatch: Callable[[Any], str | None],
         reference: BackendT,
     ) -> Choice[BackendT]:
-        """The fast path with every possible speed-up that passes the check, or else the reference."""
+        """The fast backend with every possible speed-up that passes the check, or else the reference."""
         loaded = plain.loaded
         # A small budget would put each probe in a pack of its own, where nothing can leak.
         together = dataclasses.replace(plain, micro_batch_tokens=sum(map(len, self.probes)))
 
         @cache
-        def objection(*names: str) -> str | None:
+        def why_not(*names: str) -> str | None:
             if "varlen" in names and (known := why_not_varlen(loaded)):
                 return known
             try:
@@ -111,33 +115,31 @@ class Chooser:
         if not (reason := loaded.quirks.no_packing or why_not_packed(loaded.causal_lm)):
             wanted = [name for name, possible in speedups.items() if possible]
             with probing(loaded), nudged(loaded):
-                if not objection(*wanted):
+                if not why_not(*wanted):
                     return Choice(_with(plain, wanted), "fast")
-                if not (reason := objection()):
-                    kept, refused = _one_by_one(wanted, objection)
+                if not (reason := why_not()):
+                    kept, refused = _one_by_one(wanted, why_not)
                     forgone = {name: why for name, why in refused.items() if name in _REPORTED}
                     return Choice(_with(plain, kept), "fast", forgone=forgone)
         if self.backend == "fast":
-            raise TuneoffError(f"The fast path cannot be used: {reason}. Set backend: auto to fall back.")
+            raise TuneoffError(f"The fast backend cannot be used: {reason}. Set backend: auto to fall back.")
         return Choice(reference, "reference", reason)
 
     def _budget(self, loaded: LoadedModel) -> int:
-        on_cpu = loaded.device.type == "cpu"
-        return self.micro_batch_tokens or (
-            _MICRO_BATCH_TOKENS_ON_CPU if on_cpu else _MICRO_BATCH_TOKENS_ELSEWHERE
-        )
+        default = _MICRO_BATCH_TOKENS_ON_CPU if loaded.device.type == "cpu" else _MICRO_BATCH_TOKENS_ELSEWHERE
+        return self.micro_batch_tokens or default
 
 
-def _with(path: Any, speedups: Sequence[str]) -> Any:
-    return dataclasses.replace(path, **dict.fromkeys(speedups, True))
+def _with(backend: Any, speedups: Sequence[str]) -> Any:
+    return dataclasses.replace(backend, **dict.fromkeys(speedups, True))
 
 
-def _one_by_one(wanted: list[str], objection: Callable[..., str | None]) -> tuple[list[str], dict[str, str]]:
-    """The speed-ups that pass together, and the objection to each of the others."""
+def _one_by_one(wanted: list[str], why_not: Callable[..., str | None]) -> tuple[list[str], dict[str, str]]:
+    """The speed-ups that pass together, and why each of the others fails."""
     kept: list[str] = []
     refused = {}
     for name in wanted:
-        if reason := objection(*kept, name):
+        if reason := why_not(*kept, name):
             refused[name] = reason
         else:
             kept.append(name)

@@ -1,4 +1,4 @@
-"""Attention from the newest tokens of the rows under way to all that the cache holds of them."""
+"""Attention while decoding: from each running row's new tokens to its cached keys and values."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ class _Block:
 
 @dataclass(frozen=True)
 class _Arrangement:
-    """For layers of one shape. Queries are counted token by token, and within a token head by head."""
+    """The blocks' indices and masks for layers of one shape. Queries count by token, then by head."""
 
     queries: Tensor
     """Which query goes to each place of the blocks."""
@@ -42,12 +42,12 @@ class _Arrangement:
 
 
 class Decoding:
-    """The row in each slot has `counts[slot]` new tokens, from the position `starts[slot]` on."""
+    """One pass's attention. Each slot's row has `counts[slot]` new tokens, from position `starts[slot]`."""
 
     def __init__(self, starts: Sequence[int], counts: Sequence[int], loaded: LoadedModel) -> None:
         self._starts, self._counts = np.array(starts), np.array(counts)
         self._firsts = np.array(list(accumulate(counts, initial=0)))
-        self._trainee = loaded
+        self._loaded = loaded
         self._blocks = list(_blocks(starts, counts, apart=loaded.device.type == "cpu"))
         self._arrangements: dict[tuple[int, int, int | None], _Arrangement] = {}
 
@@ -68,7 +68,7 @@ class Decoding:
         return torch.cat(outputs).index_select(0, arrangement.places).view(1, tokens, heads, -1)
 
     def _arrange(self, layer: Layer, heads: int, groups: int, dtype: torch.dtype) -> _Arrangement:
-        queries, masks, tensor = [], [], self._trainee.tensor
+        queries, masks, tensor = [], [], self._loaded.tensor
         for block in self._blocks:
             slots = np.array(block.slots)[:, None]
             # A row with fewer new tokens than its block repeats its last.
@@ -82,7 +82,7 @@ class Decoding:
 
 
 def _blocks(starts: Sequence[int], counts: Sequence[int], apart: bool) -> Iterator[_Block]:
-    """On a CPU, a row starts a new call where that costs less than padding. Elsewhere calls cost most."""
+    """Group the slots into kernel calls: one in all, or if `apart`, more where that beats padding."""
     block = None
     for slot, (start, count) in enumerate(zip(starts, counts, strict=True)):
         alone = _Block(range(slot, slot + 1), start + count, count)

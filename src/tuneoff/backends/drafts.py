@@ -1,17 +1,17 @@
-"""Guess a row's next tokens from its own text. The model checks every guess, so outputs do not change."""
+"""Speculative decoding by prompt lookup. The model verifies every draft token, so outputs do not change."""
 
 from collections.abc import Iterable
 from itertools import cycle, islice
 
 _MATCH = 3
-_MOST_GUESSES = 31
+_MOST_DRAFT_TOKENS = 31
 
 
 class Drafter:
-    """Answers quote their question, and those that run longest mostly repeat themselves.
+    """Drafts a row's next tokens by copying what followed its last few tokens when they occurred before.
 
-    It follows the text from where its last few tokens occurred before, and guesses half as far ahead
-    as that has been right.
+    Answers quote their question, and the longest mostly repeat themselves. A draft is half as long as
+    the copying has been right so far.
     """
 
     def __init__(self, prompt: Iterable[int]) -> None:
@@ -35,5 +35,5 @@ class Drafter:
     def guesses(self) -> list[int]:
         if self._source is None:
             return []
-        count = min(1 + self._streak // 2, _MOST_GUESSES)
+        count = min(1 + self._streak // 2, _MOST_DRAFT_TOKENS)
         return list(islice(cycle(self._tokens[self._source : self._source + count]), count))

@@ -1,4 +1,4 @@
-"""The fast path for greedy generation: no padding, and a finished row makes way for a waiting one."""
+"""The fast backend for greedy generation: continuous batching and speculative decoding, without padding."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tuneoff.backends import memory
 from tuneoff.backends.attention import packed_attention
-from tuneoff.backends.cache import Cache, Pass
+from tuneoff.backends.cache import Cache, ForwardPass
 from tuneoff.backends.drafts import Drafter
 from tuneoff.backends.graphs import GraphedDecoding
 from tuneoff.backends.interface import Finished, GenerationRequest
@@ -39,17 +39,17 @@ class _Row:
         return len(self.request.prompt) + len(self.new) - 1
 
     def next_inputs(self, most: int) -> list[int]:
-        """Its last token, and guesses at those that follow."""
+        """The row's last token, and the draft tokens that follow it."""
         return [self.new[-1], *self.drafter.guesses()][: min(self.request.limit - len(self.new), most)]
 
     def take(self, inputs: list[int], choices: list[int], finished: Finished) -> bool:
-        """Take the model's choices for as long as it was fed its own. Returns whether the row has ended."""
-        for choice, guess in zip_longest(choices, inputs[1:]):
+        """Accept the model's tokens up to the first wrong draft. Returns whether the row has ended."""
+        for choice, draft in zip_longest(choices, inputs[1:]):
             self.new.append(choice)
             self.drafter.add(choice)
             if len(self.new) == self.request.limit or finished(self.new):
                 return True
-            if choice != guess:
+            if choice != draft:
                 break
         return False
 
@@ -103,9 +103,9 @@ class PackedGeneration:
                 fed = _next_inputs(rows, graphs.depth(len(rows)))
                 logits_NV = graphs.logits(fed)
             else:
-                # Every token that is fed gets logits, so guesses keep to the budget too.
+                # Every token that is fed gets logits, so drafts keep to the budget too.
                 fed = _next_inputs(rows, self.micro_batch_tokens // (len(rows) or 1) or 1)
-                logits_NV = self._logits(Pass(cache, fed, prompts, shared, self.loaded, self.varlen))
+                logits_NV = self._logits(ForwardPass(cache, fed, prompts, shared, self.loaded, self.varlen))
             rows += joining
             fed += [(len(prompt) - 1, [int(prompt[-1])]) for prompt in prompts]
             choices = logits_NV.max(-1).indices.tolist()
@@ -137,20 +137,20 @@ class PackedGeneration:
         return joining
 
     def _cache(self, requests: Sequence[GenerationRequest], shared: int) -> Cache:
-        """As many slots as memory allows, each already holding the shared prefix."""
+        """A cache with as many slots as memory allows, each already holding the shared prefix."""
         one_token = Cache(slots=1, length=1)
-        self._logits(Pass(one_token, [], [np.zeros(1, dtype=np.int64)], 0, self.loaded))
+        self._logits(ForwardPass(one_token, [], [np.zeros(1, dtype=np.int64)], 0, self.loaded))
         length = max(len(request.prompt) + request.limit for request in requests)
         length += -length % _MASK_ALIGNMENT if self.cuda_graphs else 0
         budget = memory.free_bytes(self.loaded.device) * _CACHE_SHARE_OF_FREE_MEMORY
         affordable = max(int(budget / (one_token.size_bytes * length)), 1)
         cache = Cache(min(self.batch_size, len(requests), affordable), length)
         if shared:
-            self._logits(Pass(cache, [], [requests[0].prompt[:shared]], 0, self.loaded))
+            self._logits(ForwardPass(cache, [], [requests[0].prompt[:shared]], 0, self.loaded))
             cache.copy(0, slice(1, None), slice(shared))
         return cache
 
-    def _logits(self, forward: Pass) -> Tensor:
+    def _logits(self, forward: ForwardPass) -> Tensor:
         output = self.loaded.model(
             input_ids=forward.ids[None],
             position_ids=forward.positions[None],

@@ -1,4 +1,4 @@
-"""The fast path for losses: packed rows, and logits only where there is a target, a chunk at a time."""
+"""The fast backend for losses: packed rows, and logits only where there is a target, a chunk at a time."""
 
 import dataclasses
 from bisect import bisect_left
@@ -69,7 +69,7 @@ class PackedLoss:
         return total, computed
 
     def _backward(self, pack: Pack, targets: _Targets, trained: int, scale: Scale) -> Tensor:
-        """The graph ends with this call. Kept any longer, its nodes would fragment the next pack's memory."""
+        """Add one pack's gradients and return its loss. A graph kept beyond this would fragment memory."""
         weights_N = self.loaded.tensor((np.bincount(targets.picks) / trained).astype(np.float32))
         excess = 1 - self.micro_batch_tokens / len(pack.ids)
         with recomputing(self.loaded, excess) if self.recompute and excess > 0 else nullcontext():
@@ -147,12 +147,11 @@ class PackedLoss:
                 use_cache=False,
                 layout=pack,
             )
-        return outputs[-1], outputs[-1].last_hidden_state[0].index_select(
-            0, self.loaded.tensor(targets.places)
-        )
+        output = outputs[-1]
+        return output, output.last_hidden_state[0].index_select(0, self.loaded.tensor(targets.places))
 
     def _token_losses(self, output: Any, hidden_ND: Tensor, tokens: Ids) -> Tensor:
-        """Logits come from the model's own code, which may scale or cap them, or adapt the head."""
+        """Each token's loss. The model's own code makes the logits, since it may scale, cap or adapt them."""
         causal_lm = self.loaded.causal_lm
         tokens_N = self.loaded.tensor(tokens)
         states = dataclasses.replace(output, last_hidden_state=hidden_ND[None])
@@ -173,19 +172,19 @@ class PackedLoss:
 
 
 def _even_runs(sizes: list[int], budget: int) -> list[list[int]]:
-    """As few runs as the budget allows, of about equal size, since a small one is slow for its tokens."""
+    """Cut items into the fewest groups that fit the budget, of about equal size: a small one is slow."""
 
-    def runs(most: int) -> list[list[int]]:
-        return list(within_budget(range(len(sizes)), lambda run: ends[run[-1] + 1] - ends[run[0]] <= most))
+    def groups(most: int) -> list[list[int]]:
+        return list(within_budget(range(len(sizes)), lambda at: ends[at[-1] + 1] - ends[at[0]] <= most))
 
     ends = list(accumulate(sizes, initial=0))
     budget = min(budget, ends[-1])
-    fewest = len(runs(budget))
-    return runs(bisect_left(range(budget), True, key=lambda most: len(runs(most)) <= fewest))
+    fewest = len(groups(budget))
+    return groups(bisect_left(range(budget), True, key=lambda most: len(groups(most)) <= fewest))
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Each row's loss. torch's own fills two more tables of the logits' size on the way back."""
+    """Each row's cross-entropy. torch's own backward pass makes two more tensors of the logits' size."""
 
     @staticmethod
     def forward(context: Any, logits_NV: Tensor, tokens_N: Tensor) -> Tensor:

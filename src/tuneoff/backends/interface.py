@@ -1,4 +1,4 @@
-"""What the fast and the reference path both offer. Their callers cannot tell which they have."""
+"""The interfaces that the fast and the reference backend both implement."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class LossBackend(Protocol):
 
 
 class BudgetedLoss(LossBackend, Protocol):
-    """A path whose memory follows from the size of its micro-batches."""
+    """A loss backend whose memory follows from the size of its micro-batches."""
 
     @property
     def logits_at_once(self) -> int:
@@ -34,10 +34,10 @@ class BudgetedLoss(LossBackend, Protocol):
     def micro_batch_tokens(self) -> int: ...
 
     def within(self, tokens: int) -> "BudgetedLoss":
-        """The same path, kept to micro-batches of this size as far as it can be."""
+        """The same backend, kept to micro-batches of this size as far as it can be."""
 
     def fewest_tokens(self, examples: Sequence[Tokens]) -> int:
-        """The size below which nothing more is saved on these examples."""
+        """The micro-batch size below which these examples need no less memory."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ class GenerationBackend(Protocol):
 
 
 def within_budget(items: Sequence[int], fits: Callable[[list[int]], bool]) -> Iterator[list[int]]:
-    """Cut items into runs that fit. One that does not fit even alone gets a run of its own."""
-    run: list[int] = []
+    """Cut items into consecutive groups that fit. One that does not fit even alone is a group of its own."""
+    group: list[int] = []
     for item in items:
-        if run and not fits([*run, item]):
-            yield run
-            run = []
-        run.append(item)
-    if run:
-        yield run
+        if group and not fits([*group, item]):
+            yield group
+            group = []
+        group.append(item)
+    if group:
+        yield group

@@ -26,8 +26,8 @@ _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
 
 
-def affordable_tokens(loaded: LoadedModel, path: BudgetedLoss, optimizer: str, shards: int = 1) -> int:
-    """The most tokens, up to the path's own budget, that a training pass can hold in the free memory.
+def affordable_tokens(loaded: LoadedModel, backend: BudgetedLoss, optimizer: str, shards: int = 1) -> int:
+    """The most tokens, up to the backend's own budget, that a training pass can hold in the free memory.
 
     Args:
         shards: how many devices will share the layers' weights, their gradients and the optimizer's state.
@@ -41,9 +41,10 @@ def affordable_tokens(loaded: LoadedModel, path: BudgetedLoss, optimizer: str, s
     room = free_bytes(loaded.device) + sharded_away - state - (for_few - few * per_token)
 
     def needed(tokens: int) -> float:
-        return tokens * per_token + path.within(tokens).logits_at_once * _BYTES_PER_LOGIT
+        return tokens * per_token + backend.within(tokens).logits_at_once * _BYTES_PER_LOGIT
 
-    return bisect_right(range(1, path.micro_batch_tokens + 1), room * _STEP_SHARE_OF_FREE_MEMORY, key=needed)
+    sizes = range(1, backend.micro_batch_tokens + 1)
+    return bisect_right(sizes, room * _STEP_SHARE_OF_FREE_MEMORY, key=needed)
 
 
 @torch.enable_grad()
@@ -62,7 +63,7 @@ def activation_bytes(loaded: LoadedModel, length: int) -> int:
 
 
 def has_room_to_copy(layers: Sequence[Any], device: torch.device) -> bool:
-    """Merging and prepacking each work on a copy of the weights. Without layers, there is no call for one."""
+    """Whether there are layers, and memory for the copy of their weights that merging or prepacking makes."""
     return 0 < sum(layer.weight.nbytes for layer in layers) < free_bytes(device) * _COPY_SHARE_OF_FREE_MEMORY
 
 
@@ -81,7 +82,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def _container_limits() -> Iterator[int]:
-    """Docker, Kubernetes and Slurm set these, and the system's own figure takes no account of them."""
+    """The cgroup memory limits that Docker, Kubernetes and Slurm set, and that psutil does not see."""
     files = [_GROUPS / "memory/memory.limit_in_bytes"]
     with suppress(OSError):
         own = Path(_OWN_GROUPS.read_text().strip().rpartition(":")[2].lstrip("/"))

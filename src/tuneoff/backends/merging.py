@@ -1,4 +1,4 @@
-"""Fold adapters into the weights for a while, and leave no trace."""
+"""Merge adapters into the weights for the length of a block, and restore the weights exactly."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -42,7 +42,7 @@ def merged(layers: list[Any]) -> Iterator[None]:
 
 @contextmanager
 def _merged_into_copies(layer: Any, seed: int) -> Iterator[None]:
-    """Unmerging drifts, so the layer merges into float32 copies and gets its own weights back."""
+    """Merge a layer's adapter into float32 copies of its weights, since unmerging would drift."""
     base = layer.get_base_layer()
     own = {name: weight for name in ("weight", "bias") if (weight := getattr(base, name)) is not None}
     try:

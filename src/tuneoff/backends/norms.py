@@ -28,7 +28,7 @@ def fusable_norms(loaded: LoadedModel) -> list[Any]:
 
 @contextmanager
 def fused(norms: list[Any]) -> Iterator[None]:
-    """Keep this open through the backward pass, which recomputes layers under activation checkpointing."""
+    """Run these norms as one kernel. Keep it open through backward, which may recompute layers."""
     with ExitStack() as restore:
         for norm in norms:
             restore.enter_context(patch_forward(norm, partial(_rms_norm, norm)))

@@ -16,7 +16,7 @@ _TYPICAL_ROWS = 64
 
 
 def prepackable_layers(loaded: LoadedModel) -> list[Any]:
-    if not _serves(loaded):
+    if not _has_onednn(loaded):
         return []
     layers: list[Any] = [layer for layer in loaded.model.modules() if type(layer) in (nn.Linear, Conv1D)]
     return [layer for layer in layers if layer.weight.dtype == torch.float32 and layer.weight.numel()]
@@ -24,7 +24,7 @@ def prepackable_layers(loaded: LoadedModel) -> list[Any]:
 
 @contextmanager
 def prepacked(layers: list[Any]) -> Iterator[None]:
-    """Within the block these layers take no gradient, and their weights must not change.
+    """Run these layers on prepacked weights. Meanwhile they take no gradient, and must not change.
 
     A plain product lays the weights out on every call, which for the few rows of a generation's pass
     costs nearly as much as the product itself.
@@ -46,11 +46,11 @@ def _forward_of(layer: Any) -> Callable[[Tensor], Tensor]:
 
 def has_plain_head(loaded: LoadedModel) -> bool:
     head = loaded.causal_lm.get_output_embeddings()
-    return _serves(loaded) and type(head) is nn.Linear and head.bias is None
+    return _has_onednn(loaded) and type(head) is nn.Linear and head.bias is None
 
 
 def through_onednn(head: Any) -> AbstractContextManager[None]:
-    """With as many outputs as a vocabulary has, the usual kernel runs at little over half its speed."""
+    """Run the output head through oneDNN. At a vocabulary's width, the usual kernel has half the speed."""
     return patch_forward(head, lambda inputs: _Product.apply(inputs, head.weight))
 
 
@@ -67,7 +67,7 @@ class _Product(torch.autograd.Function):
         return gradient @ weight, gradient.flatten(0, -2).T @ inputs.flatten(0, -2) if trained else None
 
 
-def _serves(loaded: LoadedModel) -> bool:
+def _has_onednn(loaded: LoadedModel) -> bool:
     on_x86 = loaded.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return on_x86 and torch.backends.mkldnn.is_available() and loaded.compute_dtype == torch.float32
 

@@ -1,4 +1,4 @@
-"""Many sequences as one row without padding, and with the tokens that they all start with stored once."""
+"""Sequence packing: many sequences as one row without padding, with their common prefix stored once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -47,9 +47,9 @@ class _Block:
         if layer.window not in self.masks:
             prefix = torch.arange(shared, device=self.positions.device)
             owners = torch.cat([torch.full_like(prefix, _EVERYONE), self.owners])
-            strangers = (owners != self.owners[:, None]) & (owners != _EVERYONE)
+            other_sequence = (owners != self.owners[:, None]) & (owners != _EVERYONE)
             mask = layer.mask(self.positions, torch.cat([prefix, self.positions]), dtype)
-            self.masks[layer.window] = mask.masked_fill_(strangers, -torch.inf)
+            self.masks[layer.window] = mask.masked_fill_(other_sequence, -torch.inf)
         return self.masks[layer.window]
 
 
@@ -66,15 +66,15 @@ class Tails:
         self._varlen = Varlen(self.lengths, shared, loaded) if varlen else None
 
         most = _BLOCK_TOKENS_ON_CPU if loaded.device.type == "cpu" else _BLOCK_TOKENS_ELSEWHERE
-        groups = list(within_budget(range(len(sequences)), lambda run: self._span(run) <= most))
+        groups = list(within_budget(range(len(sequences)), lambda group: self._span(group) <= most))
         self._sizes = [self._span(group) for group in groups]
         positions, owners = (loaded.tensor(part).split(self._sizes) for part in (self.positions, self.owners))
         self._blocks = [
             _Block(*parts) for parts in zip(positions, owners, [len(g) == 1 for g in groups], strict=True)
         ]
 
-    def _span(self, run: list[int]) -> int:
-        return self.starts[run[-1] + 1] - self.starts[run[0]]
+    def _span(self, group: list[int]) -> int:
+        return self.starts[group[-1] + 1] - self.starts[group[0]]
 
     def attend(
         self,
@@ -86,7 +86,7 @@ class Tails:
         shared_value: Tensor,
     ) -> list[Tensor]:
         """Each block's output, as [1, tokens, heads, width]."""
-        if self._varlen and self._varlen.serves(layer):
+        if self._varlen and self._varlen.supports(layer):
             return [self._varlen.attend(layer, query, key, value, shared_key, shared_value)]
         outputs = []
         # One split and not many slices: the gradient of each slice would be as large as the whole row.
@@ -118,7 +118,5 @@ class Pack:
             return torch.cat(self._tails.attend(layer, query, key, value, key, value), dim=1)
         sizes = [self.shared, len(self._tails.ids)]
         prefix, tails = zip(*(part.split(sizes, dim=2) for part in (query, key, value)), strict=True)
-        outputs = self._prefix.attend(layer, *prefix, *prefix[1:]) + self._tails.attend(
-            layer, *tails, *prefix[1:]
-        )
-        return torch.cat(outputs, dim=1)
+        outputs = self._prefix.attend(layer, *prefix, *prefix[1:])
+        return torch.cat(outputs + self._tails.attend(layer, *tails, *prefix[1:]), dim=1)

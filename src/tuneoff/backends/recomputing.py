@@ -1,4 +1,4 @@
-"""Keep an example that outgrows a micro-batch within a micro-batch's memory."""
+"""Activation checkpointing for some layers, to fit a long example in a micro-batch's memory."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from tuneoff.model.patching import patch_forward
 
 @contextmanager
 def recomputing(loaded: LoadedModel, share: float) -> Iterator[None]:
-    """This share of the layers keeps no activations, and runs again in the backward pass.
+    """Checkpoint this share of the layers: they keep no activations, and run again in the backward pass.
 
     They are the first layers, since by their turn the others have freed theirs.
     """

@@ -1,4 +1,4 @@
-"""The reference path: padded batches, the model's own loss, and `generate`."""
+"""The reference backend: padded batches, the model's own loss, and `generate`."""
 
 import inspect
 from collections.abc import Iterator, Sequence
@@ -77,11 +77,11 @@ class PaddedLoss:
     def _micro_batches(self, examples: Sequence[Tokens]) -> Iterator[list[int]]:
         longest_first = sorted(range(len(examples)), key=lambda index: -len(examples[index]))
         return within_budget(
-            longest_first, lambda run: len(run) * len(examples[run[0]]) <= self.micro_batch_tokens
+            longest_first, lambda group: len(group) * len(examples[group[0]]) <= self.micro_batch_tokens
         )
 
     def _padded(self, examples: Sequence[Tokens]) -> dict[str, Tensor]:
-        """Padding goes on the right, where it shifts no position, and is masked by place, never by id."""
+        """A batch padded on the right, where that shifts no position, and masked by place, never by id."""
         labels = [np.where(example.trained, example.ids, _IGNORED) for example in examples]
         batch = {
             "input_ids": pad_sequences([example.ids for example in examples]),
@@ -106,7 +106,7 @@ class PaddedGeneration:
             yield from zip(indices, outputs, strict=True)
 
     def _batches(self, requests: Sequence[GenerationRequest]) -> Iterator[list[int]]:
-        """Rows share a batch only where that changes none of their outputs."""
+        """Group the requests into batches, only where sharing one changes none of their outputs."""
         quirks = self.loaded.quirks
         size = 1 if quirks.rows_interact else self.batch_size
         unpadded = quirks.virtual_tokens or any(
@@ -118,7 +118,7 @@ class PaddedGeneration:
 
         order = sorted(range(len(requests)), key=lambda index: (kind(index), -len(requests[index].prompt)))
         for _, alike in groupby(order, kind):
-            yield from within_budget(list(alike), lambda run: len(run) <= size)
+            yield from within_budget(list(alike), lambda group: len(group) <= size)
 
     def _generate(self, requests: list[GenerationRequest], finished: Finished) -> list[list[int]]:
         prompts = [request.prompt for request in requests]
@@ -155,5 +155,5 @@ class _Finished(StoppingCriteria):  # type: ignore[misc]
 
 
 def _until_finished(new: list[int], finished: Finished) -> list[int]:
-    """Without the padding that `generate` adds while other rows go on."""
+    """A row's new tokens, without the padding that `generate` adds while other rows go on."""
     return next((new[:length] for length in range(1, len(new)) if finished(new[:length])), new)

@@ -1,4 +1,4 @@
-"""Paths that answer a lack of memory by doing less at once, which rearranges the work and nothing else."""
+"""Retry with smaller batches when memory runs out, which rearranges the work and nothing else."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -23,11 +23,11 @@ class RetryingLoss:
     note: Callable[[str], None]
 
     def backward(self, examples: Sequence[Tokens], scale: Scale) -> tuple[Tensor, int]:
-        """For a step's only call, since a failed attempt takes all gradients with it."""
-        return self._retrying(lambda path: path.backward(examples, scale), examples)
+        """Compute a step's gradients. Call it once a step, since a failed attempt clears all gradients."""
+        return self._retrying(lambda backend: backend.backward(examples, scale), examples)
 
     def losses(self, examples: Sequence[Tokens]) -> Tensor:
-        return self._retrying(lambda path: path.losses(examples), examples)
+        return self._retrying(lambda backend: backend.losses(examples), examples)
 
     def _retrying(self, attempt: Callable[[LossBackend], T], examples: Sequence[Tokens]) -> T:
         while True:
@@ -47,7 +47,7 @@ class RetryingLoss:
 @dataclass
 class RetryingGeneration:
     path: Any
-    """A GenerationPath with a field `batch_size`."""
+    """A GenerationBackend with a field `batch_size`."""
     note: Callable[[str], None]
 
     def generate(

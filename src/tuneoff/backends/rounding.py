@@ -18,7 +18,7 @@ Reading = dict[str, Tensor]
 
 _DRAWS = 2
 _TIMES_THE_NOISE = 3
-# Below this nothing is a fault, and above the other even noise is too much to vouch for a path.
+# Below this nothing is a fault, and above the other even noise is too much to trust a backend.
 _ALWAYS_ALLOWED, _NEVER_ALLOWED = 1e-4, 0.25
 
 
@@ -31,11 +31,11 @@ class Expected:
     """What the reference computes. `compute` is called again, with noise, if a result comes near a fault."""
 
     def __init__(self, loaded: LoadedModel, compute: Callable[[], Sequence[Reading]]) -> None:
-        self._trainee, self._compute = loaded, compute
+        self._loaded, self._compute = loaded, compute
 
     def mismatch(self, found: Sequence[Reading]) -> str | None:
         """Say how these readings differ from the reference's by more than rounding, if they do."""
-        floor = max(_ALWAYS_ALLOWED, _epsilon(self._trainee))
+        floor = max(_ALWAYS_ALLOWED, _epsilon(self._loaded))
         differences = self.differences(found)
         del found  # It may be as large as the model, and so is each draw of noise.
         for index, (share, what) in enumerate(differences):
@@ -53,7 +53,7 @@ class Expected:
         """For each reading, how far it moves when every layer's output is rounded another way."""
         draws = []
         for seed in range(_DRAWS):
-            with _rounding_otherwise(self._trainee, seed):
+            with _rounding_otherwise(self._loaded, seed):
                 found = self._compute()
             draws.append([difference.share for difference in self.differences(found)])
             del found

@@ -23,7 +23,7 @@ _BEYOND_THE_KERNEL = {
 
 
 def has_varlen(loaded: LoadedModel) -> bool:
-    """Whether it is worth checking. The start-up check finds out about the model's shapes."""
+    """Whether the device and dtype allow the kernel. The start-up check tests the model's shapes."""
     return loaded.compute_dtype in (torch.float16, torch.bfloat16) and device_has_varlen(loaded.device)
 
 
@@ -38,7 +38,7 @@ def why_not_varlen(loaded: LoadedModel) -> str | None:
 
 
 class Varlen:
-    """Sequences of these lengths, end to end, each of which also sees `shared` tokens before it."""
+    """Attention over packed sequences of these lengths, each of which also sees `shared` tokens before it."""
 
     def __init__(self, lengths: Sequence[int], shared: int, loaded: LoadedModel) -> None:
         starts = np.array(list(accumulate(lengths, initial=0)), dtype=np.int32)
@@ -54,7 +54,7 @@ class Varlen:
         self._key_places = loaded.tensor(np.concatenate(places))
 
     @staticmethod
-    def serves(layer: Layer) -> bool:
+    def supports(layer: Layer) -> bool:
         return not (layer.softcap or layer.dropout)
 
     def attend(

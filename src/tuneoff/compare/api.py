@@ -12,7 +12,7 @@ from tuneoff.compare.evidence import Entry, Evidence
 from tuneoff.compare.gather import gather
 from tuneoff.compare.limits import Limits
 from tuneoff.compare.pareto import pareto_front
-from tuneoff.compare.verdict import Judge
+from tuneoff.compare.verdict import VerdictBuilder
 from tuneoff.errors import InputError, listed, suggest
 from tuneoff.files import StrPath
 from tuneoff.interop import ScoredRun, write_results
@@ -66,7 +66,7 @@ def compare_runs(
         *_caveats(evidence.entries, scored_by),
     ]
     return Comparison(
-        verdict=Judge(rule, prefer, limits).verdict(evidence.entries, baseline),
+        verdict=VerdictBuilder(rule, prefer, limits).verdict(evidence.entries, baseline),
         candidates=candidates,
         baseline=baseline.summary if baseline else None,
         pareto={cost: _front(evidence.entries, cost, rule.higher_is_better) for cost in COSTS.values()},

@@ -15,7 +15,7 @@ MORE_ITEMS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20)
 
 @dataclass(frozen=True)
 class Decision:
-    """Candidates are given by their positions."""
+    """The outcome of the rule. Candidates are given by their positions."""
 
     kind: Kind
     pick: int
@@ -25,6 +25,8 @@ class Decision:
 
 @dataclass(frozen=True)
 class Outlook:
+    """How many more seeds or test items would settle an undecided comparison."""
+
     more_seeds: int | None = None
     more_items: int | None = None
     needs_both: bool = False
@@ -35,20 +37,20 @@ class Rule:
     margin: float
     higher_is_better: bool = True
 
-    def leads(self, rows: Samples, columns: Samples, reach: IntervalOptions = USUAL) -> Gaps:
-        """Positive where the row is the better one."""
-        table = gaps(rows, columns, reach)
+    def leads(self, rows: Samples, columns: Samples, options: IntervalOptions = USUAL) -> Gaps:
+        """Each row's lead over each column, with its interval. It is positive where the row is better."""
+        table = gaps(rows, columns, options)
         return table if self.higher_is_better else -table
 
     def ranking(self, samples: Samples, costs: Sequence[float]) -> list[int]:
-        """Best mean first, and the cheaper of two whose means differ by rounding alone."""
+        """The positions by best mean first, and by cost where two means differ by rounding alone."""
         sign = -1 if self.higher_is_better else 1
         return sorted(range(len(samples)), key=lambda at: (sign * round(samples[at].mean, 12), costs[at]))
 
-    def decide(self, samples: Samples, costs: Sequence[float], reach: IntervalOptions = USUAL) -> Decision:
-        """Among two or more candidates, tested on the same items."""
+    def decide(self, samples: Samples, costs: Sequence[float], options: IntervalOptions = USUAL) -> Decision:
+        """Decide on a winner, a tie or neither, among two or more candidates tested on the same items."""
         leader, *rivals = self.ranking(samples, costs)
-        lead = self.leads([samples[leader]], [samples[rival] for rival in rivals], reach)
+        lead = self.leads([samples[leader]], [samples[rival] for rival in rivals], options)
         # The leader must beat every rival, which is strict enough to allow for its being picked afterwards.
         beaten = lead.low[0] > 0
         leaders = (leader, *(rival for rival, out in zip(rivals, beaten, strict=True) if not out))
@@ -60,7 +62,7 @@ class Rule:
             # Of many rivals just beyond the margin, the luckiest would often pass for tied while the rest
             # drop out. So each one that dropped out narrowly makes the test stricter, as in Hochberg's.
             narrowly = int((lead.low[0, beaten] <= self.margin).sum())
-            strict = replace(reach, tail=min(TAIL, 2 * TAIL / (1 + narrowly)))
+            strict = replace(options, tail=min(TAIL, 2 * TAIL / (1 + narrowly)))
             if self._within_margin([samples[at] for at in leaders], strict):
                 return Decision("tie", min(leaders, key=costs.__getitem__), leaders)
         return Decision("undecided", leader, leaders)
@@ -81,9 +83,9 @@ class Rule:
         costs = [0.0] * len(samples)
         return next((step for step in steps if self.decide(samples, costs, step).kind != "undecided"), USUAL)
 
-    def _within_margin(self, samples: Samples, reach: IntervalOptions) -> bool:
+    def _within_margin(self, samples: Samples, options: IntervalOptions) -> bool:
         # The table holds each pair both ways round, so its upper ends cover the lower ones too.
-        within = gaps(samples, samples, reach).high <= self.margin
+        within = gaps(samples, samples, options).high <= self.margin
         within.flat[:: len(samples) + 1] = True
         return bool(within.all())
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tuneoff.compare.intervals import IMAGINED_ITEMS, USUAL, Floats, Interval, IntervalOptions, Sample
+from tuneoff.compare.intervals import PSEUDO_ITEMS, USUAL, Floats, Interval, IntervalOptions, Sample
 from tuneoff.errors import InputError
 
 Samples = Sequence[Sample]
@@ -40,22 +40,25 @@ def paired_difference(a: ArrayLike, b: ArrayLike) -> Interval:
     return gaps([first], [second]).at(0, 0)
 
 
-def gaps(rows: Samples, columns: Samples, reach: IntervalOptions = USUAL) -> Gaps:
-    """Items are paired where both sides' item scores are known, and seeds where both ran the same ones.
+def gaps(rows: Samples, columns: Samples, options: IntervalOptions = USUAL) -> Gaps:
+    """Each row's mean minus each column's, with its interval.
 
+    Items are paired where both sides' item scores are known, and seeds where both ran the same ones.
     What cannot be paired adds each side's own half-width in quadrature, which is Newcombe's method.
     """
     mean = np.subtract.outer([row.mean for row in rows], [column.mean for column in columns])
     (row_below, row_above), (column_below, column_above) = (
-        np.array([sample.item_reach(reach) for sample in side]).T for side in (rows, columns)
+        np.array([sample.item_half_widths(options) for sample in side]).T for side in (rows, columns)
     )
     below, above = np.hypot.outer(row_below, column_above), np.hypot.outer(row_above, column_below)
     for block, left, right in _blocks(rows, columns, lambda each: each.by_item is not None and each.items):
-        below[block] = above[block] = _over_paired_items(left, right, mean[block], reach)
+        below[block] = above[block] = _over_paired_items(left, right, mean[block], options)
 
-    seeds = np.hypot.outer(*([sample.seed_reach(reach) for sample in side] for side in (rows, columns)))
+    seeds = np.hypot.outer(
+        *([sample.seed_half_width(options) for sample in side] for side in (rows, columns))
+    )
     for block, left, right in _blocks(rows, columns, lambda each: each.seeds):
-        seeds[block] = _over_paired_seeds(left, right, reach)
+        seeds[block] = _over_paired_seeds(left, right, options)
 
     most = np.where(_both_bounded(rows, columns), 1.0, np.inf)
     low, high = mean - np.hypot(below, seeds), mean + np.hypot(above, seeds)
@@ -75,33 +78,33 @@ def _blocks(
             yield np.ix_(left, right), [rows[place] for place in left], [columns[place] for place in right]
 
 
-def _over_paired_items(rows: Samples, columns: Samples, mean: Floats, reach: IntervalOptions) -> Floats:
+def _over_paired_items(rows: Samples, columns: Samples, mean: Floats, options: IntervalOptions) -> Floats:
     squares = _squares_of_differences(*([sample.by_item for sample in side] for side in (rows, columns)))
     seen = rows[0].items
-    if reach.more_seeds:
+    if options.more_seeds:
         # An item's mean holds residual noise, which more seeds would average away.
         held = np.add.outer(
             *([each.residual / len(each.by_seed) for each in side] for side in (rows, columns))
         )
         seeds = np.maximum.outer(*([len(each.by_seed) for each in side] for side in (rows, columns)))
-        squares -= np.minimum(squares, held * (seen - 1)) / (1 + seeds / reach.more_seeds)
-    items = seen + reach.more_items
+        squares -= np.minimum(squares, held * (seen - 1)) / (1 + seeds / options.more_seeds)
+    items = seen + options.more_items
     squares *= items / seen
-    # The imagined items are full disagreements, half of them each way.
-    widened = squares + IMAGINED_ITEMS * (1 + mean**2 * items / (items + IMAGINED_ITEMS))
+    # The pseudo-items are full disagreements, half of them each way.
+    widened = squares + PSEUDO_ITEMS * (1 + mean**2 * items / (items + PSEUDO_ITEMS))
     half_widths: Floats = np.where(
         _both_bounded(rows, columns),
-        reach.over_items(widened, items + IMAGINED_ITEMS),
-        reach.over_items(squares, items),
+        options.over_items(widened, items + PSEUDO_ITEMS),
+        options.over_items(squares, items),
     )
     return half_widths
 
 
-def _over_paired_seeds(rows: Samples, columns: Samples, reach: IntervalOptions) -> Any:
+def _over_paired_seeds(rows: Samples, columns: Samples, options: IntervalOptions) -> Any:
     squares = _squares_of_differences(*([sample.by_seed for sample in side] for side in (rows, columns)))
     residual = np.add.outer(*([sample.residual for sample in side] for side in (rows, columns)))
     seeds = len(rows[0].seeds)
-    return reach.over_seeds(squares / max(seeds - 1, 1), residual, seeds, rows[0].items)
+    return options.over_seeds(squares / max(seeds - 1, 1), residual, seeds, rows[0].items)
 
 
 def _squares_of_differences(rows: Sequence[Any], columns: Sequence[Any]) -> Floats:

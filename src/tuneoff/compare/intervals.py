@@ -20,8 +20,8 @@ Floats = NDArray[np.float64]
 
 TAIL = 0.025
 """The chance that the truth lies beyond one end of an interval."""
-IMAGINED_ITEMS = 4
-"""Scores that hardly vary on the items seen may vary on others, so a few extreme items are imagined."""
+PSEUDO_ITEMS = 4
+"""Extreme scores added to the items, as in Agresti and Coull's interval: unseen items may vary more."""
 _TYPICAL_DISAGREEMENT = 0.2
 
 
@@ -37,7 +37,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class IntervalOptions:
-    """How far an interval reaches, and how much more evidence than there is to suppose for it."""
+    """An interval's tail probability, and how many more seeds and items than there are to assume."""
 
     tail: float = TAIL
     more_seeds: int = 0
@@ -80,7 +80,7 @@ class Sample:
 
     @classmethod
     def of(cls, scores: ArrayLike, seeds: Sequence[int] | None = None) -> "Sample":
-        """From scores shaped [seeds, items]. The seeds are numbered from 0 unless they are given."""
+        """Reduce scores shaped [seeds, items]. The seeds are numbered from 0 unless they are given."""
         matrix = _as_scores(scores)
         count, items = matrix.shape
         seeds = range(count) if seeds is None else seeds
@@ -103,29 +103,31 @@ class Sample:
 
     @property
     def interval(self) -> Interval:
-        below, above = (math.hypot(side, self.seed_reach(USUAL)) for side in self.item_reach(USUAL))
+        below, above = (
+            math.hypot(side, self.seed_half_width(USUAL)) for side in self.item_half_widths(USUAL)
+        )
         if self.scale == "open":
             return Interval(self.mean, self.mean - below, self.mean + above)
         return Interval(self.mean, max(self.mean - below, 0.0), min(self.mean + above, 1.0))
 
-    def seed_reach(self, reach: IntervalOptions) -> float:
-        return float(reach.over_seeds(self.seed_variance, self.residual, len(self.by_seed), self.items))
+    def seed_half_width(self, options: IntervalOptions) -> float:
+        return float(options.over_seeds(self.seed_variance, self.residual, len(self.by_seed), self.items))
 
-    def item_reach(self, reach: IntervalOptions) -> tuple[float, float]:
-        """How far the items' noise alone reaches below and above the mean."""
-        items = self.items + reach.more_items
+    def item_half_widths(self, options: IntervalOptions) -> tuple[float, float]:
+        """The half-widths below and above the mean, from the items' noise alone."""
+        items = self.items + options.more_items
         if self.scale == "right_or_wrong" or self.by_item is None:
-            return _wilson(self.mean, items, reach.tail)
+            return _wilson(self.mean, items, options.tail)
         squares = float(self.by_item.var()) * items
         if self.scale == "share":
-            squares += IMAGINED_ITEMS / 2 * (self.mean**2 + (1 - self.mean) ** 2)
-            items += IMAGINED_ITEMS
-        half = float(reach.over_items(squares, items))
+            squares += PSEUDO_ITEMS / 2 * (self.mean**2 + (1 - self.mean) ** 2)
+            items += PSEUDO_ITEMS
+        half = float(options.over_items(squares, items))
         return half, half
 
 
 def score_interval(scores: ArrayLike) -> Interval:
-    """The mean of scores shaped [seeds, items]. With one seed, only the items' noise is covered."""
+    """The mean and interval of scores shaped [seeds, items]. One seed covers only the items' noise."""
     return Sample.of(scores).interval
 
 
@@ -134,18 +136,18 @@ def smallest_visible_difference(items: int) -> float:
 
     It supposes two candidates that disagree on a fifth of the items.
     """
-    disagreements = _TYPICAL_DISAGREEMENT * items + IMAGINED_ITEMS
+    disagreements = _TYPICAL_DISAGREEMENT * items + PSEUDO_ITEMS
     return min(student(math.inf, TAIL) * math.sqrt(disagreements) / items, 1.0)
 
 
 @lru_cache(maxsize=256)
 def student(freedom: float, tail: float) -> float:
-    """The value that Student's t exceeds with this chance. With infinite freedom, the normal's."""
+    """The value that Student's t exceeds with this chance. At infinite degrees, the normal's."""
     return float(stdtrit(freedom, 1 - tail))
 
 
 def _wilson(share: float, items: int, tail: float) -> tuple[float, float]:
-    """Wilson's interval keeps its width when every item is right or every item is wrong."""
+    """The half-widths of Wilson's interval, which has a width even if all items are right or all wrong."""
     z = student(math.inf, tail)
     centre = (share + z * z / (2 * items)) / (1 + z * z / items)
     half = z * math.sqrt(share * (1 - share) / items + (z / (2 * items)) ** 2) / (1 + z * z / items)

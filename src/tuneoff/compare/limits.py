@@ -1,4 +1,4 @@
-"""What a candidate may cost at most, and how it goes over that."""
+"""Limits on a candidate's costs."""
 
 import math
 import re
@@ -14,7 +14,7 @@ _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(e\d{1,2})?\s*(?:([kmgt])(i?))?b?", re
 
 @dataclass(frozen=True)
 class Limits:
-    """None stands for no limit."""
+    """The most that a candidate may cost. None stands for no limit."""
 
     peak_memory_bytes: int | None = None
     checkpoint_bytes: int | None = None
@@ -44,7 +44,7 @@ class Limits:
 
 
 def _bytes(given: float | str | None, flag: str) -> int | None:
-    """MB is a million bytes and MiB is 2**20, as the standards have it."""
+    """Parse a size into bytes. MB is a million bytes, and MiB is 2**20."""
     if given is None:
         return None
     count = given

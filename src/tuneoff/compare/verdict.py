@@ -19,7 +19,9 @@ _CHEAPEST = {
 
 
 @dataclass(frozen=True)
-class Judge:
+class VerdictBuilder:
+    """Applies the decision rule to the candidates within the limits, and words the result."""
+
     rule: Rule
     prefer: Preference
     limits: Limits
@@ -122,7 +124,7 @@ class Judge:
             yield f"Cheaper in {self.prefer}{caveat}: {listed(costs)}."
 
     def _about_hardware(self, ranked: list[Entry], verdict: Verdict) -> Iterator[str]:
-        """Only where the verdict rests on a cost that depends on the machine."""
+        """Warn where the verdict rests on costs that were measured on different hardware."""
         others = verdict.contenders if verdict.kind == "tie" else [each.name for each in verdict.cheaper]
         weighed = {verdict.pick, *others} if others and self.prefer != "size" else set()
         if len({name for entry in ranked if entry.name in weighed for name in entry.hardware}) > 1:
@@ -199,7 +201,7 @@ def _mean(entry: Entry) -> str:
 
 
 def _figure(value: float) -> str:
-    """Three decimals, unless they would show something as nothing."""
+    """Format with three decimals, or more where those would round it to zero."""
     return f"{value:.1g}" if 0 < abs(value) < 0.0005 else f"{value:.3f}"
 
 

@@ -49,7 +49,7 @@ def steps_per_epoch(examples: int, batch_size: int) -> int:
 def step_order(lengths: Ids, batch_size: int, seed: int, bucket_factor: int | None) -> Iterator[Ids]:
     """The indices of each step's examples, without end. Every epoch holds each example once.
 
-    Nothing about the method or the path enters, so candidates with one seed see the same steps.
+    Nothing about the method or the backend enters, so candidates with one seed see the same steps.
     """
     for epoch in count():
         random = np.random.default_rng([seed, epoch])

@@ -1,4 +1,4 @@
-"""Tell kinds of failure apart, and put one in a line."""
+"""Recognise out-of-memory errors, and describe any error in one line."""
 
 import torch
 
@@ -20,9 +20,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
     said = str(error).lower()
-    return isinstance(error, RuntimeError | OSError) and any(
-        phrase in said for phrase in _OUT_OF_MEMORY_PHRASES
-    )
+    return isinstance(error, RuntimeError | OSError) and any(each in said for each in _OUT_OF_MEMORY_PHRASES)
 
 
 def describe(error: BaseException) -> str:

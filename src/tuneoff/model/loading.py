@@ -17,8 +17,9 @@ from transformers import (
 from tuneoff.errors import InputError
 from tuneoff.model.locating import gated_advice, is_only_in_cache
 from tuneoff.model.prequantized import configure_prequantized, dequantizing_class, validate_prequantized
-from tuneoff.model.quantization import float_dtype, quantization_config, ready_to_train
+from tuneoff.model.quantization import quantization_config, ready_to_train
 from tuneoff.spec import ModelSettings
+from tuneoff.toolkit import parse_dtype
 from tuneoff.toolkit.towers import find_towers
 
 _NOT_CAUSAL = "it is not a causal language model. Name a decoder, such as a Llama, a Qwen or GPT-2."
@@ -54,7 +55,7 @@ def auto_class(config: Any) -> Any:
 
 
 def stock_classes(settings: ModelSettings) -> tuple[str, str | None]:
-    """The names of what loads this model as we do: an auto class, and any config that dequantizes it."""
+    """The names of transformers' auto class for this model, and of any config that dequantizes it."""
     config = load_config(settings)
     return auto_class(config).__name__, dequantizing_class(config)
 
@@ -100,7 +101,7 @@ def _from_pretrained(settings: ModelSettings, device: torch.device) -> tuple[Any
         options["config"] = config
     elif quantized:
         options["quantization_config"] = quantization_config(settings)
-    dtype = float_dtype(settings)
+    dtype = parse_dtype(settings.float_type)
     with _explained(settings, "weights"):
         model, report = auto_class(config).from_pretrained(
             settings.name, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **options
@@ -141,6 +142,7 @@ def _source(settings: ModelSettings) -> dict[str, Any]:
 
 @contextmanager
 def _explained(settings: ModelSettings, part: str) -> Iterator[None]:
+    """Turn an error in loading into a short InputError."""
     try:
         yield
     except (MemoryError, RuntimeError):

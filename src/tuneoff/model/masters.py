@@ -1,4 +1,4 @@
-"""float32 copies of 16-bit weights, for the optimizer to update in their place.
+"""Master weights: float32 copies of 16-bit weights, which the optimizer updates in their place.
 
 PEFT casts the weights that it adds, but not the model's own that a method trains: norms, biases and
 `modules_to_save`. In 16 bits their small updates would round away, and only those methods would suffer.

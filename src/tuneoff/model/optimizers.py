@@ -70,7 +70,7 @@ def optimizer_name(given: str) -> str:
 def make_optimizer(
     model: Any, settings: TrainSettings, lr: float, masters: Masters = NO_MASTERS
 ) -> Optimizer:
-    """Count trainable parameters only after this: LoRA-FA freezes half of them."""
+    """Build the optimizer that the settings name. It may freeze weights, as LoRA-FA does half of them."""
     name = optimizer_name(settings.optimizer)
     options: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value
@@ -97,7 +97,7 @@ def make_optimizer(
 
 
 def _on_masters(optimizer: Optimizer, masters: Masters) -> Optimizer:
-    """PEFT's optimizers take their weights from the model. They hold no state before their first step."""
+    """Point a new optimizer at the master weights. PEFT's take theirs from the model."""
     for group in optimizer.param_groups:
         group["params"] = list(map(masters.of, group["params"]))
     return optimizer

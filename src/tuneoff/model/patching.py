@@ -1,4 +1,4 @@
-"""Run part of a model through its own code, by answering for the rest of it."""
+"""Replace a module's `forward` for the length of a block."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager

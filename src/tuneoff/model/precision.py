@@ -33,7 +33,7 @@ def fastest_type(device: torch.device) -> str:
 def settle_precision(
     model: ModelSettings, train: TrainSettings, *, trains_all: bool
 ) -> tuple[ModelSettings, TrainSettings]:
-    """Replace every `auto` with what this machine's device is fast at."""
+    """Replace each `auto` dtype and `amp` with what this machine's device is fast at."""
     device = best_device()
     fastest = fastest_type(device)
     asked = model.compute_dtype if model.is_quantized else model.dtype

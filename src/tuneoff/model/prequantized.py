@@ -11,7 +11,7 @@ from tuneoff.spec import ModelSettings
 
 # Their kernels are made for inference and for some GPUs, and transformers can undo them on any device.
 _DEQUANTIZED = ("mxfp4", "fp8", "mxfp8", "compressed-tensors", "metal")
-_CURE = "Name a checkpoint of this model that is not quantized."
+_ADVICE = "Name a checkpoint of this model that is not quantized."
 
 
 def dequantizing_class(config: Any) -> str | None:
@@ -26,7 +26,7 @@ def validate_prequantized(config: Any, settings: ModelSettings, *, trains_all: b
         return
     holds = f"model: {settings.name} holds {stored_as} weights"
     if trains_all and not _is_dequantized(config):
-        raise InputError(f"{holds}, which full fine-tuning cannot train. {_CURE}")
+        raise InputError(f"{holds}, which full fine-tuning cannot train. {_ADVICE}")
     if stored_as in ("int4", "int8"):
         quant_type = _stored(config).get("bnb_4bit_quant_type", "fp4")
         if settings.dtype != stored_as:
@@ -35,16 +35,16 @@ def validate_prequantized(config: Any, settings: ModelSettings, *, trains_all: b
             raise InputError(f"{holds} of type {quant_type}. Set model.quant_type: {quant_type}.")
         return
     if settings.is_quantized:
-        raise InputError(f"{holds}, which cannot be quantized again to {settings.dtype}. {_CURE}")
+        raise InputError(f"{holds}, which cannot be quantized again to {settings.dtype}. {_ADVICE}")
     try:
         quantizer = AutoHfQuantizer.from_config(_to_load(config, settings), pre_quantized=True)
         if trainable := _is_dequantized(config) or quantizer.is_trainable:
             quantizer.validate_environment(device_map=None, weights_only=True)
     except Exception as error:  # An unknown format, or one that needs another package or a GPU.
         said = str(error).strip().split("\n")[0].partition(" - supported")[0][:300].rstrip(".")
-        raise InputError(f"{holds}, which do not load here: {said}. {_CURE}") from error
+        raise InputError(f"{holds}, which do not load here: {said}. {_ADVICE}") from error
     if not trainable:
-        raise InputError(f"{holds}, which have no backward pass. {_CURE}")
+        raise InputError(f"{holds}, which have no backward pass. {_ADVICE}")
 
 
 def configure_prequantized(config: Any, settings: ModelSettings) -> bool:

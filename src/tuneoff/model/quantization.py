@@ -5,7 +5,6 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-import torch
 from transformers import BitsAndBytesConfig
 
 from tuneoff.errors import import_extra
@@ -14,7 +13,7 @@ from tuneoff.toolkit import parse_dtype
 
 
 def preload_bitsandbytes() -> None:
-    """PEFT imports it whenever it is installed, so do that first, and on our terms.
+    """Import bitsandbytes, if it is installed, before PEFT does, and without a request to the Hub.
 
     On CPUs with bfloat16 instructions the import asks the Hub for an inference kernel that training
     never uses. Hiding the `kernels` package for a moment spares every run that request.
@@ -30,11 +29,6 @@ def preload_bitsandbytes() -> None:
         del sys.modules["kernels"]
         if kernels:
             sys.modules["kernels"] = kernels
-
-
-def float_dtype(settings: ModelSettings) -> torch.dtype:
-    """The type of the weights that are not quantized."""
-    return parse_dtype(settings.float_type)
 
 
 def quantization_config(settings: ModelSettings) -> Any:
@@ -61,6 +55,6 @@ def ready_to_train(model: Any) -> Any:
 
 
 def _keep_int8_scales(layer: Any, _: Any) -> None:
-    """To read int8 weights on a CPU, as for DoRA, PEFT puts in their place a copy without the scales."""
+    """Restore an int8 weight's scales, which PEFT drops when it reads the weight on a CPU, as for DoRA."""
     if layer.weight.CB is not None and layer.weight.SCB is None:
         layer.weight.SCB = layer.state.SCB

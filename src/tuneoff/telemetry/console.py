@@ -1,4 +1,4 @@
-"""The line that people watch, and the smoothing and units that make it readable."""
+"""The console sink, and the smoothing and formats of its line."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def check_fields(fields: Sequence[Field]) -> None:
 
 
 class Console:
-    """Prints to stderr, which leaves stdout to the program's results."""
+    """Prints each row as a line on stderr, which leaves stdout to the program's results."""
 
     def __init__(self, fields: Sequence[Field], total_steps: int | None, total_epochs: float | None) -> None:
         self._fields = fields

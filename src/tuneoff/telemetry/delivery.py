@@ -1,4 +1,4 @@
-"""A tracker in a thread of its own, so that training never waits for its server."""
+"""Run a tracker in a thread of its own, so that training never waits for its server."""
 
 import threading
 import time

@@ -24,7 +24,7 @@ _HEADER_START = b'{"_kind": "header"'
 
 @dataclass(frozen=True)
 class MetricsLog:
-    """A run as it stands. `header` is the latest Recorder's; `summary` is None until that one has closed."""
+    """One run of a log. `header` is the latest Recorder's; `summary` is None until that one has closed."""
 
     header: Row
     windows: list[Row]
@@ -129,7 +129,7 @@ def _explained(path: StrPath) -> Iterator[None]:
 
 
 def _drop_torn_line(path: Path) -> None:
-    """A writer that was killed may leave half a line, which would spoil the next one."""
+    """Cut off the half line that a killed writer may have left, which would spoil the next one."""
     with path.open("rb") as file:
         whole_bytes = sum(len(line) for line in file if line.endswith(b"\n"))
     if whole_bytes < path.stat().st_size:

@@ -26,7 +26,7 @@ class Memory(NamedTuple):
 
 
 class Meter:
-    """A device that needs no waiting for and tells no energy. Subclasses say how its memory is read."""
+    """Reads a device's memory and energy. The defaults are a CPU's: no queue, and no energy counter."""
 
     def memory(self) -> Memory:
         raise NotImplementedError
@@ -38,7 +38,7 @@ class Meter:
         """Wait until the work that was queued is done."""
 
     def energy_joules(self) -> float | None:
-        """A counter that only rises."""
+        """The device's cumulative energy counter, if it has one."""
         return None
 
     def release(self) -> None:
@@ -46,11 +46,11 @@ class Meter:
         trim_heap()
 
     def close(self) -> None:
-        """Give up files and threads."""
+        """Close any files and stop any thread."""
 
 
 class LinuxMeter(Meter):
-    """The kernel's own high-water mark. `ru_maxrss` will not do: a child inherits it, and it has no reset."""
+    """Reads the kernel's high-water mark. Not `ru_maxrss`, which a child inherits and nothing resets."""
 
     def __init__(self) -> None:
         with ExitStack() as files:
@@ -76,7 +76,7 @@ class LinuxMeter(Meter):
 
 
 class SampledMeter(Meter):
-    """A thread watches for the peak where nothing keeps one. It can miss a spike between two looks."""
+    """Samples memory in a thread, where nothing keeps a peak. It can miss a spike between two samples."""
 
     def __init__(self, read_bytes: Callable[[], int]) -> None:
         self._read_bytes = read_bytes
@@ -125,7 +125,7 @@ class SampledMpsMeter(SampledMeter):
 
 
 class AcceleratorMeter(Meter):
-    """The statistics of torch's caching allocator."""
+    """Reads the statistics of torch's caching allocator."""
 
     def __init__(self, torch: Any, device: str) -> None:
         self._accelerator = torch.accelerator

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver knows about a GPU, which is more than this process's allocator does."""
+"""Read a GPU's energy and other processes from NVIDIA's driver, through NVML."""
 
 import os
 import sys

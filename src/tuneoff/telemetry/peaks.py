@@ -46,7 +46,7 @@ _DENSE_TFLOPS = {
 
 
 def data_sheet_peak(device_name: str) -> PeakFlops | None:
-    """None for a device that is not listed, and for a MIG slice, which has only a part of its card."""
+    """The maker's peak for a device. None if it is not listed, or is a MIG slice of a card."""
     words = set(re.findall(r"[A-Z0-9]+", device_name.upper()))
     if "MIG" in words:
         return None

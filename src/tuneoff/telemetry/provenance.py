@@ -1,4 +1,4 @@
-"""Which code ran on which machine, found out without importing any of it."""
+"""Describe the installed packages and the machine, without importing the packages."""
 
 import json
 import math
@@ -57,7 +57,7 @@ def cpu_description() -> str:
 
 
 def _checkout(name: str) -> tuple[str | None, str | None]:
-    """Git looks upwards for a repository, so from a virtual environment it would find the user's own."""
+    """The commit and branch of a package that is itself a git checkout, and not just inside the user's."""
     spec = find_spec(name)
     if spec is None or spec.origin is None:
         return None, None

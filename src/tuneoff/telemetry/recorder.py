@@ -18,7 +18,7 @@ from tuneoff.telemetry.log import VERSION, Kind, LogWriter, Row
 from tuneoff.telemetry.meters import Memory, name_of, open_meter, resolve_device
 from tuneoff.telemetry.peaks import PeakFlops, data_sheet_peak
 from tuneoff.telemetry.provenance import describe_system, package_versions
-from tuneoff.telemetry.sinks import Observers, Sink, as_list, check_sinks
+from tuneoff.telemetry.sinks import Sink, Sinks, as_list, check_sinks
 from tuneoff.telemetry.state import COUNTS, TrainState, add_window, train_cost
 from tuneoff.telemetry.stopwatch import Stopwatch
 from tuneoff.telemetry.values import JSON_SCALARS, plain, snapshot
@@ -95,7 +95,7 @@ class Recorder:
         self._memory = MemoryHistogram()
         self._stopwatch: Stopwatch | None = None
         self._writer: LogWriter | None = None
-        self._observers: Observers | None = None
+        self._open_sinks: Sinks | None = None
         self._recording = False
 
     def __enter__(self) -> Self:
@@ -112,7 +112,7 @@ class Recorder:
                 resources.callback(self._writer.close)
                 header = self._header(device, self._writer.earlier_header)
                 self._writer.write("header", header)
-                self._observers = Observers(self._sinks, self._path, header, self._console)
+                self._open_sinks = Sinks(self._sinks, self._path, header, self._console)
             self._stopwatch = Stopwatch(meter, self._clock)
             self._resources = resources.pop_all()
         self._recording = True
@@ -130,8 +130,8 @@ class Recorder:
                 self._write("summary", asdict(self.summary()))
             finally:
                 self._recording = False
-                if self._observers:
-                    self._observers.close(failed)
+                if self._open_sinks:
+                    self._open_sinks.close(failed)
 
     def step(self, /, **values: Any) -> None:
         """Count one optimizer step. Tensors are not read until the window closes.
@@ -166,8 +166,8 @@ class Recorder:
         stopwatch.lap()
         event = plain(values)
         self._write("event", {"time": time.time(), **event, "step": self._step})
-        if self._observers:
-            self._observers.log(event, self._step, lambda: event)
+        if self._open_sinks:
+            self._open_sinks.log(event, self._step, lambda: event)
         stopwatch.restart_lap()
 
     def flush(self) -> None:
@@ -189,8 +189,8 @@ class Recorder:
         row = self._row(len(steps), values, cost, stopwatch.memory)
         self._rows.append(row)
         self._write("window", row)
-        if self._observers:
-            self._observers.log(row, self._step, lambda: self.smoothed)
+        if self._open_sinks:
+            self._open_sinks.log(row, self._step, lambda: self.smoothed)
         stopwatch.restart_lap()
 
     def reset_peak_memory(self) -> None:

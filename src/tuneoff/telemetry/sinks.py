@@ -1,4 +1,4 @@
-"""Passing rows on to observers, none of which can stop training."""
+"""Pass rows on to sinks, none of which can stop training."""
 
 import re
 import time
@@ -45,11 +45,11 @@ def check_sinks(names: Iterable[str | Sink]) -> None:
 
 
 def as_list(sinks: Any) -> list[str | Sink]:
-    """One sink, or one name, stands for a list of one."""
+    """The sinks as a list, also where a single sink or name was given."""
     return [sinks] if isinstance(sinks, str) or not isinstance(sinks, Iterable) else list(sinks)
 
 
-class Observers:
+class Sinks:
     """The sinks of one Recorder. A sink that fails is warned about once, and is still offered later rows."""
 
     def __init__(

@@ -12,7 +12,7 @@ from tuneoff.errors import import_extra
 
 
 class Tracker(Protocol):
-    """It is made in the training's thread, where it must not block. Its methods are called in another."""
+    """An experiment tracker. It is made in the training's thread, without blocking, and used in another."""
 
     def start(self) -> None: ...
 
@@ -140,5 +140,5 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _mlflow_key(key: str) -> str:
-    """One name such as "pass@1" would make MLflow refuse the whole row."""
+    """The key in characters that MLflow allows. One such as "pass@1" would make it refuse the whole row."""
     return re.sub(r"[^\w\-. /]", "_", key)

@@ -1,4 +1,4 @@
-"""Whatever a loop logs, turned into what JSON can hold, without importing the libraries it came from."""
+"""Turn whatever a loop logs into JSON values, without importing the libraries that it came from."""
 
 import dataclasses
 import sys
@@ -22,7 +22,7 @@ def snapshot(value: Any) -> Any:
 
 
 def fetch(snapshots: Sequence[Any]) -> Sequence[Any]:
-    """Snapshots as plain values. Like tensors leave their device in one transfer."""
+    """Turn snapshots into plain values. Tensors of one shape and type leave their device in one transfer."""
     torch = sys.modules.get("torch")
     first = snapshots[0]
     if torch and type(first) is torch.Tensor:
@@ -33,7 +33,7 @@ def fetch(snapshots: Sequence[Any]) -> Sequence[Any]:
 
 
 def plain(value: Any) -> Any:
-    """Numbers, text, lists and dicts. An array of one element is a number, and an unknown object its text."""
+    """The value as JSON's types. An array of one element becomes a number, and an unknown object text."""
     if type(value) in JSON_SCALARS:
         return value
     if isinstance(value, Enum):

@@ -1,4 +1,4 @@
-"""Choosing a device, seeding it, and looking after its memory."""
+"""Choose a device, seed it, and free, limit and measure its memory."""
 
 import gc
 import os
@@ -20,7 +20,7 @@ _CPU_BF16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16", "sve_bf16")
 
 
 def best_device() -> torch.device:
-    """The first there is of CUDA, XPU, MPS and the CPU."""
+    """The first available device of CUDA, XPU, MPS and the CPU."""
     for kind in ("cuda", "xpu", "mps"):
         if torch.get_device_module(kind).is_available():
             return torch.device(kind)
@@ -28,7 +28,7 @@ def best_device() -> torch.device:
 
 
 def device_name(device: Device) -> str:
-    """Such as "NVIDIA H100 80GB HBM3", or the CPU's model with the number of cores this process may use."""
+    """The product name, such as "NVIDIA H100 80GB HBM3". A CPU's includes the number of usable cores."""
     return name_of(resolve_device(device))
 
 
@@ -40,9 +40,8 @@ def fast_dtype(device: Device) -> torch.dtype:
         native = any(capabilities.get(name) for name in _CPU_BF16_INSTRUCTIONS)
     elif device.type == "mps":
         # Apple's GPUs gained bfloat16 in the same chip as its CPUs, the M2.
-        native = bool(torch.cpu.get_capabilities().get("bf16")) and torch.backends.mps.is_macos_or_newer(
-            14, 0
-        )
+        since_m2 = bool(torch.cpu.get_capabilities().get("bf16"))
+        native = since_m2 and torch.backends.mps.is_macos_or_newer(14, 0)
     elif device.type in ("cuda", "xpu"):
         with torch.accelerator.device_index(device.index):
             native = torch.get_device_module(device).is_bf16_supported(including_emulation=False)
@@ -52,7 +51,7 @@ def fast_dtype(device: Device) -> torch.dtype:
 
 
 def seed_everything(seed: int, deterministic: bool = False) -> None:
-    """Seed Python, numpy, and torch on every device. `deterministic` also bans kernels that are not."""
+    """Seed Python, numpy, and torch on every device. `deterministic` allows only such kernels."""
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
         raise InputError(f"A seed is a whole number from 0 to 2**64 - 1, not {seed!r}.")
     seed = int(seed)
@@ -101,14 +100,14 @@ def peak_memory(device: Device | None = None, *, reset: bool = False) -> int | N
 
 @cache
 def _meter(device: str, pid: int) -> Meter:
-    """Kept open, since some meters have to watch. A forked child needs its own, hence `pid`."""
+    """A meter that stays open, since some have to sample. A forked child needs its own, hence `pid`."""
     return open_meter(device)
 
 
 def measure_peak_flops(
     device: Device | None = None, dtype: DTypeLike | None = None, *, seconds: float = 1.0
 ) -> PeakFlops:
-    """The best speed of a large matrix product: a Recorder's `peak_flops` where there is no data sheet."""
+    """Time a large matrix product, for a Recorder's `peak_flops` where there is no data sheet."""
     device = torch.device(resolve_device(device or best_device()))
     size = 1024 if device.type == "cpu" else 8192
     # Zeros would flatter a GPU, whose clock depends on its power draw. Our own generator spares the run's.

@@ -30,7 +30,7 @@ def parse_dtype(dtype: DTypeLike) -> torch.dtype:
 
 
 def dtype_size(dtype: DTypeLike) -> float:
-    """Bytes an element: a whole number, but for types narrower than a byte, such as 0.5 for "int4"."""
+    """The bytes of one element. It is a fraction for types narrower than a byte, such as 0.5 for "int4"."""
     if isinstance(dtype, np.dtype | type) and np.dtype(dtype).kind != "O":
         return np.dtype(dtype).itemsize
     dtype = parse_dtype(dtype)

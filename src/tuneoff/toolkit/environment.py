@@ -16,7 +16,7 @@ _MEMORY_KINDS = ("total", "free", "allocated", "reserved")
 
 
 def describe_environment() -> dict[str, Any]:
-    """Plain values that JSON can hold. Asking a GPU for its free memory starts this process on it."""
+    """Versions, system and devices, as values that JSON can hold. It initialises every visible GPU."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     count = torch.accelerator.device_count() if accelerator else 0
     accelerators = [torch.device(accelerator.type, index) for index in range(count)] if accelerator else []
@@ -75,18 +75,14 @@ def _capability(device: torch.device) -> str | None:
 
 
 def _memory(device: torch.device) -> tuple[int | None, ...]:
-    """Total and free are the device's own figures, so they show other processes too."""
+    """Total, free, allocated and reserved bytes. The first two count other processes too."""
     if device.type == "cpu":
         machine, resident = psutil.virtual_memory(), psutil.Process().memory_info().rss
         return machine.total, machine.available, resident, resident
     if device.type == "mps":
         mps = torch.mps
-        return (
-            mps.recommended_max_memory(),
-            None,
-            mps.current_allocated_memory(),
-            mps.driver_allocated_memory(),
-        )
+        total = mps.recommended_max_memory()
+        return total, None, mps.current_allocated_memory(), mps.driver_allocated_memory()
     try:
         free, total = torch.accelerator.get_memory_info(device)
     except RuntimeError:  # A card that is full, or taken in exclusive mode, is still worth listing.

@@ -1,4 +1,4 @@
-"""The arithmetic that training needs for one token, which is what MFU sets against a device's peak."""
+"""Count the FLOPs of training on one token, for MFU."""
 
 import logging
 from collections.abc import Sequence
@@ -90,7 +90,7 @@ def _blocks_without_gradients(modules: list[nn.Module], layers: int) -> list[nn.
 
 
 def _share_used(module: nn.Module, weight: nn.Parameter, experts_used: float) -> float:
-    """A token visits only some experts of a mixture, whose weights are stacked along the first dimension."""
+    """The share of a weight that one token uses: below 1 for experts stacked along the first dimension."""
     stacked = weight.ndim == 3 and not isinstance(module, nn.Conv1d)
     return min(experts_used / weight.shape[0], 1.0) if experts_used and stacked else 1.0
 

@@ -20,12 +20,12 @@ class ParameterCount:
 
     @property
     def trainable_share(self) -> float:
-        """From 0 to 1, and 0 for a model without parameters."""
+        """The trainable share from 0 to 1, and 0 for a model without parameters."""
         return self.trainable / self.total if self.total else 0.0
 
 
 def count_parameters(model: nn.Module) -> ParameterCount:
-    """Tied weights count once, and 4-bit weights as many as they stand for."""
+    """Count a model's parameters. Tied weights count once, and 4-bit ones as many as they stand for."""
     parameters = set(model.parameters())
     embeddings = {
         parameter for module in model.modules() if is_lookup(module) for parameter in module.parameters(False)
@@ -73,7 +73,7 @@ def is_lookup(module: nn.Module) -> bool:
 
 
 def _true_shape(parameter: torch.Tensor) -> torch.Size:
-    """bitsandbytes packs 4-bit weights into a flat tensor, and keeps their shape beside it."""
+    """A weight's shape before any packing: bitsandbytes stores 4-bit weights flat."""
     return getattr(getattr(parameter, "quant_state", None), "shape", None) or parameter.shape
 
 

@@ -1,4 +1,4 @@
-"""Lists, tuples, arrays and tensors, treated alike."""
+"""Convert, pad and measure lists, tuples, arrays and tensors alike."""
 
 import functools
 import numbers
@@ -100,7 +100,7 @@ def first_dim(data: Any) -> int:
 
 
 def shape_of(data: Any) -> Any:
-    """A tuple of sizes, with None where rows differ; for a mapping, a dict of those."""
+    """The shape as a tuple, with None where rows differ; for a mapping, a dict of those."""
     if isinstance(data, Mapping):
         return {key: shape_of(value) for key, value in data.items()}
     if isinstance(data, torch.Tensor | np.ndarray):

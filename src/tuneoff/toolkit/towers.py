@@ -1,4 +1,4 @@
-"""The parts of a multimodal model that serve images and sound, and not text."""
+"""Find the vision and audio towers of a multimodal model."""
 
 from typing import Any
 

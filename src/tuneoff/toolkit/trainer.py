@@ -88,7 +88,7 @@ class MonitorCallback(TrainerCallback):  # type: ignore[misc]
         self._training.close()
 
     def _closing_on_error(self, run_epoch: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """No callback hears of an error, and the log would lose its last window and its summary."""
+        """Run an epoch, and close the Recorder if it fails. No callback is told of an error."""
         try:
             return run_epoch(*args, **kwargs)
         except BaseException:
@@ -127,7 +127,7 @@ class MonitorCallback(TrainerCallback):  # type: ignore[misc]
 
 
 def _calling_trainer() -> Any:
-    """A callback is handed everything except the Trainer, which is a few frames up."""
+    """Find the Trainer on the call stack, since a callback is given everything but that."""
     frame = inspect.currentframe()
     while frame is not None:
         if isinstance(caller := frame.f_locals.get("self"), Trainer):

@@ -16,7 +16,7 @@ _READ_DIRECTLY = {"gemma3n_text": "prediction_coefs", "mamba": "dt_proj"}
 
 
 def why_not_method(method: Method, skeleton: Any) -> str | None:
-    """Why this method's virtual tokens or prefix cannot go into this model, with the cure."""
+    """Why this method's virtual tokens or prefix cannot go into this model, and what to do."""
     if method.peft_type is None or not make_config(method, skeleton.name_or_path).is_prompt_learning:
         return None
     if any("rope_deltas" in vars(module) for module in skeleton.modules()):

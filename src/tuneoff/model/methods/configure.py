@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tuneoff.errors import InputError, suggest
 from tuneoff.model.faults import describe, is_out_of_memory
-from tuneoff.model.methods.presets import PRESETS, UNTUNED_RATE, Fit, Preset, linear_shapes
+from tuneoff.model.methods.presets import DEFAULT_LR, PRESETS, Preset, Sizing, linear_shapes
 from tuneoff.model.methods.quirks import NEEDS_OTHER_INPUTS, fit_schedule, refused_option
 from tuneoff.spec import Method, ModelSettings, Options
 from tuneoff.toolkit.towers import is_multimodal
@@ -20,7 +20,7 @@ _WITHOUT_PRESET = "peft:"
 
 
 def peft_types() -> list[str]:
-    """Asked of PEFT, so that a type it adds needs no change here."""
+    """The names of all methods that the installed PEFT has."""
     return sorted(peft_type.value for peft_type in PEFT_TYPE_TO_CONFIG_MAPPING)
 
 
@@ -37,12 +37,12 @@ def find_preset(method: str) -> Preset:
         raise InputError(
             f"unknown method {method!r}. {suggest(method, known)} `tuneoff methods` lists them all."
         )
-    rate = next((preset.lr for preset in PRESETS.values() if preset.peft_type == peft_type), UNTUNED_RATE)
-    return Preset(peft_type, rate, "PEFT's defaults")
+    lr = next((preset.lr for preset in PRESETS.values() if preset.peft_type == peft_type), DEFAULT_LR)
+    return Preset(peft_type, lr, "PEFT's defaults")
 
 
 def resolve_method(preset: Preset, given: Options, skeleton: Any, steps: int) -> Method:
-    """The preset's options for this model, under the user's own."""
+    """The method with the preset's options for this model, overridden by the user's."""
     if preset.peft_type is None:
         if given:
             raise InputError("full fine-tuning takes no options. Settings such as `freeze` go under `train`.")
@@ -51,7 +51,7 @@ def resolve_method(preset: Preset, given: Options, skeleton: Any, steps: int) ->
     for key in given:
         if key not in known:
             raise InputError(f"{preset.peft_type} has no option {key!r}. {suggest(key, known)}")
-    options = preset.options(Fit(skeleton, steps, given)) | given
+    options = preset.options(Sizing(skeleton, steps, given)) | given
     # PEFT picks layers by number only among modules that are listed by name.
     if options.get("layers_to_transform") is not None and options.get("target_modules") == "all-linear":
         names = sorted({name.rpartition(".")[2] for name in linear_shapes(skeleton)})
@@ -97,8 +97,8 @@ def wrap(model: Any, method: Method, settings: ModelSettings) -> Any:
         if is_out_of_memory(error):
             raise
         raise InputError(
-            f"{method.peft_type} does not fit this model with these options. {_cure(error, model, settings)} "
-            f"PEFT says: {describe(error)}"
+            f"{method.peft_type} does not fit this model with these options. "
+            f"{_advice(error, model, settings)} PEFT says: {describe(error)}"
         ) from error
     if is_multimodal(model):
         _name_targets_in_full(wrapped)
@@ -124,12 +124,12 @@ def _name_targets_in_full(wrapped: Any) -> None:
 
 @torch.no_grad()
 def _try_forward(model: Any) -> None:
-    """Some methods take a quantized layer for a plain one, and fail only once they read its weights."""
+    """Run one forward pass. Some methods take a quantized layer for a plain one, and fail only then."""
     model.eval()
     model(input_ids=torch.zeros(1, 2, dtype=torch.int64, device=model.device), use_cache=False)
 
 
-def _cure(error: Exception, model: Any, settings: ModelSettings) -> str:
+def _advice(error: Exception, model: Any, settings: ModelSettings) -> str:
     said = str(error)
     if "Conv1D" in said and any(isinstance(module, Conv1D) for module in model.modules()):
         return "It cannot adapt the Conv1D layers of this architecture, so choose another method or model."

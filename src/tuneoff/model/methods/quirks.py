@@ -21,7 +21,7 @@ _OWN_NOISE_OPTIONS = ("monteclora_config", "generator_seed")
 @dataclass(frozen=True)
 class Quirks:
     no_packing: str | None = None
-    """Why the fast paths cannot serve this method, where that is known without trying."""
+    """Why the fast backend cannot run this method, where that is known without trying."""
     virtual_tokens: int = 0
     """Positions that the method puts before every example. Left padding would come between them."""
     rows_interact: bool = False
@@ -32,7 +32,7 @@ class Quirks:
     needs_range: bool = False
     """Its adapter's inner values are too large for float16, so autocast must not put them in that type."""
     own_penalty: Callable[[], Tensor] | None = None
-    """A term that the model adds to its own loss, which a path that computes the loss itself must add."""
+    """A term that the model adds to its own loss, and that the fast backend must add too."""
     extra_penalty: Callable[[], Tensor] | None = None
     """A term that the method leaves to the training loop."""
     after_update: Callable[[int], None] | None = None
@@ -79,9 +79,10 @@ def require_trainable(model: Any) -> None:
 
 
 def _allocate_ranks(tuner: Any, config: Any, step: int) -> None:
-    """PEFT settles the ranks at exactly one step, by what it gathered in the steps before.
+    """Update AdaLoRA's ranks after a step, and make the final allocation if it is overdue.
 
-    A run of one step has none before, and loss scaling may skip that very step, so catch up if need be.
+    PEFT makes that at exactly one step, from the steps before. A run of one step has none before, and
+    loss scaling may skip that very step.
     """
     allocator, settling_step = tuner.rankallocator, config.total_step - config.tfinal
     settled = config.rank_pattern and not allocator.ipt
@@ -93,7 +94,7 @@ def _allocate_ranks(tuner: Any, config: Any, step: int) -> None:
 
 
 def _adalora_penalty(tuner: Any) -> Tensor:
-    """PEFT offers the penalty only as an addition to the model's loss, so let that loss be zero."""
+    """AdaLoRA's orthogonality penalty. PEFT only adds it to the model's loss, so let that loss be zero."""
     zero = torch.zeros((), device=next(tuner.parameters()).device)
     with returning(tuner.model, CausalLMOutput(loss=zero)):
         return tuner().loss  # type: ignore[no-any-return]
@@ -108,7 +109,7 @@ def _lora_variant_penalty(tuner: Any, config: Any) -> Callable[[], Tensor] | Non
 
 
 def _monteclora_penalty(tuner: Any) -> Tensor:
-    """It is a function of each layer's last draw, whose graph the step's backward pass has freed."""
+    """MonteCLoRA's penalty, on a new sample: the backward pass has freed the graph of the last one."""
     for layer in tuner.modules():
         for sampler in getattr(layer, "lora_monteclora_sampler", {}).values():
             sampler()
@@ -123,16 +124,16 @@ NEEDS_OTHER_INPUTS = {
 }
 
 # Without their pass over data, these fail, or quietly start as plain LoRA does.
-_CALIBRATED_STARTS = ("eva", "corda", "astra", "lora_ga")
+_CALIBRATED_INITS = ("eva", "corda", "astra", "lora_ga")
 
 
 def refused_option(peft_type: str, options: dict[str, Any]) -> str | None:
     """Why one of the options cannot work, where PEFT would say nothing or fail part-way through a run."""
     start = options.get("init_lora_weights")
-    if isinstance(start, str) and start.startswith(_CALIBRATED_STARTS):
+    if isinstance(start, str) and start.startswith(_CALIBRATED_INITS):
         return (
             f"init_lora_weights: {start} needs a calibration pass before training, which tuneoff does not "
-            "make. Choose a start that needs only the weights, such as pissa or olora."
+            "make. Choose an initialisation that needs only the weights, such as pissa or olora."
         )
     if options.get("arrow_config"):
         return "arrow_config routes between adapters that are already trained. Leave it out."
@@ -151,23 +152,17 @@ def needs_plain_weights(peft_type: str | None, options: dict[str, Any], dtype: s
     return from_singular_vectors or (dtype == "int4" and peft_type in ("LOHA", "LOKR"))
 
 
-# Options that count steps, beside the option that says how long a run they were written for.
-_SCHEDULES = {"ADALORA": ("total_step", ("tinit", "tfinal", "deltaT"))}
-
-
 def fit_schedule(peft_type: str, options: dict[str, Any], steps: int) -> dict[str, Any]:
     """Stretch a method's own schedule over this run's steps."""
     if options.get("use_asa"):
         # AdaMSS names no total. Its defaults prune until step 1,000, and not at all in a short run.
         interval = max(steps // 20, 1)
         return {"init_warmup": interval, "final_warmup": 10 * interval, "mask_interval": interval} | options
-    if peft_type not in _SCHEDULES:
+    written_for = options.get("total_step") or steps
+    if peft_type != "ADALORA" or not isinstance(written_for, int):
         return options
-    total, counts = _SCHEDULES[peft_type]
-    written_for = options.get(total) or steps
-    if not isinstance(written_for, int):
-        return options
+    counts = ("tinit", "tfinal", "deltaT")
     scaled = {key: options[key] * steps // written_for for key in counts if isinstance(options.get(key), int)}
     if "deltaT" in scaled:
         scaled["deltaT"] = max(scaled["deltaT"], 1)
-    return options | scaled | {total: steps}
+    return options | scaled | {"total_step": steps}

@@ -1,4 +1,4 @@
-"""Options that were sized for another model. PEFT accepts some without a word, and names no cure for any."""
+"""Find options that were sized for another model. PEFT accepts some silently, and suggests no fix."""
 
 import math
 import re
@@ -51,7 +51,7 @@ _LIMITS = {
 
 
 def misfits(method: Method, skeleton: Any) -> list[str]:
-    """One sentence for each option that does not fit the model, with its cure."""
+    """One sentence for each option that does not fit the model, with how to fix it."""
     if method.peft_type is None:
         return []
     config, model_config = make_config(method, skeleton.name_or_path), skeleton.config.get_text_config()
@@ -144,7 +144,7 @@ def _missing_tokens(config: Any, skeleton: Any) -> Iterator[str]:
 
 
 def _osf_ranks(config: Any, shapes: dict[str, tuple[int, int]]) -> Iterator[str]:
-    """OSF's rank is the part of a layer that it freezes, so too high a rank leaves nothing to train."""
+    """Say so if OSF's rank, which is the part of a layer that it freezes, leaves nothing to train."""
     if config.peft_type != "OSF":
         return
     patterns = config.rank_pattern if isinstance(config.rank_pattern, dict) else {}
