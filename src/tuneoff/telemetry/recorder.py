@@ -19,7 +19,7 @@ from tuneoff.telemetry.meters import Memory, name_of, open_meter, resolve_device
 from tuneoff.telemetry.peaks import PeakFlops, data_sheet_peak
 from tuneoff.telemetry.provenance import describe_system, package_versions
 from tuneoff.telemetry.sinks import Sink, Sinks, as_list, check_sinks
-from tuneoff.telemetry.state import COUNTS, TrainState, add_window, train_cost
+from tuneoff.telemetry.state import COUNTS, Totals, TrainState, add_window, train_cost
 from tuneoff.telemetry.stopwatch import Stopwatch
 from tuneoff.telemetry.values import JSON_SCALARS, plain, snapshot
 from tuneoff.telemetry.window import Reduction, Reductions, merge_tallies, reduced, tally_steps
@@ -86,10 +86,9 @@ class Recorder:
         self._reductions = Reductions(reductions or {})
         self._console = Console(console_fields, total_steps, total_epochs)
         self._about = {"run_name": run_name, "settings": settings or {}, "total_steps": total_steps}
-        self._state = state or TrainState()  # As of the last window that closed.
-        self._step = self._state.steps
-        # A count that was never given is reported as None, and not as 0.
-        self._given_counts = {key for key in COUNTS if getattr(self._state, key)}
+        state = state or TrainState()
+        self._totals = {key: value for key, value in asdict(state).items() if value or key not in COUNTS}
+        self._step = state.steps
         self._steps: list[dict[str, Any]] = []
         self._rows: deque[Row] = deque(maxlen=smooth_window)
         self._memory = MemoryHistogram()
@@ -182,7 +181,7 @@ class Recorder:
             every_tally, every_cost = zip(*self._dist.all_gather((tallies, cost)), strict=True)
             tallies, cost = merge_tallies(every_tally), in_parallel(every_cost)
         values = reduced(tallies)
-        self._state = self._state_after(len(steps), values, cost)
+        self._totals = add_window(self._totals, len(steps), values, cost)
         if cost.peak_memory_bytes:
             self._memory.add(cost.peak_memory_bytes)
 
@@ -205,28 +204,19 @@ class Recorder:
     @property
     def state(self) -> TrainState:
         """The running totals, to put in a checkpoint. In a distributed job, call `flush` first."""
-        values = {}
-        with suppress(RuntimeError):  # What is known so far outlives a device that has failed.
-            if self._recording:
-                self._running().lap()
-            # Reading any other key could mean gathering a sharded tensor from the other ranks.
-            counted = [{key: step.get(key) for key in (*COUNTS, "epoch")} for step in self._steps]
-            values = reduced(tally_steps(counted, self._reductions))
-        cost = self._stopwatch.window if self._stopwatch else PhaseCost()
-        return self._state_after(len(self._steps), values, cost)
+        return TrainState(**self._totals_now())
 
     def summary(self) -> Summary:
         """The run so far, at any time. It never waits for other ranks."""
-        state = self.state
-        counts = self._counts(state)
+        totals = self._totals_now()
         return Summary(
-            steps=state.steps,
-            samples=counts.get("samples"),
-            tokens=counts.get("tokens"),
-            trained_tokens=counts.get("trained_tokens"),
-            computed_tokens=counts.get("computed_tokens"),
-            tokens_per_second=state.tokens_per_second,
-            train=train_cost(state),
+            steps=totals["steps"],
+            samples=totals.get("samples"),
+            tokens=totals.get("tokens"),
+            trained_tokens=totals.get("trained_tokens"),
+            computed_tokens=totals.get("computed_tokens"),
+            tokens_per_second=totals["tokens_per_second"],
+            train=train_cost(totals),
             phases=dict(self._stopwatch.phases) if self._stopwatch else {},
             memory=self._memory.stats(),
         )
@@ -236,12 +226,17 @@ class Recorder:
             raise InputError("This Recorder is not open. Use it inside `with Recorder(...) as rec:`.")
         return self._stopwatch
 
-    def _state_after(self, steps: int, values: Row, cost: PhaseCost) -> TrainState:
-        self._given_counts.update(key for key in COUNTS if values.get(key) is not None)
-        return add_window(self._state, steps, values, cost)
-
-    def _counts(self, state: TrainState) -> dict[str, int]:
-        return {key: getattr(state, key) for key in COUNTS if key in self._given_counts}
+    def _totals_now(self) -> Totals:
+        """The totals with the open window's steps added."""
+        values = {}
+        with suppress(RuntimeError):  # What is known so far outlives a device that has failed.
+            if self._recording:
+                self._running().lap()
+            # Reading any other key could mean gathering a sharded tensor from the other ranks.
+            counted = [{key: step.get(key) for key in (*COUNTS, "epoch")} for step in self._steps]
+            values = reduced(tally_steps(counted, self._reductions))
+        cost = self._stopwatch.window if self._stopwatch else PhaseCost()
+        return add_window(self._totals, len(self._steps), values, cost)
 
     def _end_phase(self, name: str) -> None:
         cost = self._running().leave_phase()
@@ -296,7 +291,7 @@ class Recorder:
             "peak_memory_bytes": cost.peak_memory_bytes,
             "energy_joules": cost.energy_joules,
             **values,
-            **self._counts(self._state),
+            **{key: self._totals[key] for key in COUNTS if key in self._totals},
         }
         row["step"] = self._step  # Readers order rows by it, so no value of the caller's may replace it.
         return row

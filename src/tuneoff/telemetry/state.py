@@ -12,6 +12,8 @@ from tuneoff.telemetry.values import is_number, plain
 
 COUNTS = ("samples", "tokens", "trained_tokens", "computed_tokens", "accumulation_steps")
 _VERSION = 1
+# A TrainState's fields while a Recorder adds to them. A count that was never given is absent, and not 0.
+Totals = dict[str, Any]
 
 
 class _Stored:
@@ -63,10 +65,7 @@ class TrainState(_Stored):
 
     def __post_init__(self) -> None:
         for item in fields(self):
-            value = getattr(self, item.name)
-            if type(value) is int and value >= 0:  # A Recorder makes a state for every row, so be quick.
-                continue
-            value = plain(value)
+            value = plain(getattr(self, item.name))
             if not (value is item.default or (is_number(value) and value >= 0)):
                 raise InputError(f"TrainState.{item.name} is a number that is not negative, not {value!r}.")
             if item.type is int and type(value) is not int:
@@ -74,34 +73,33 @@ class TrainState(_Stored):
             object.__setattr__(self, item.name, value)
 
 
-def train_cost(state: TrainState) -> PhaseCost:
-    return PhaseCost(state.train_seconds, state.peak_memory_bytes, state.energy_joules)
+def train_cost(totals: Totals) -> PhaseCost:
+    return PhaseCost(totals["train_seconds"], totals["peak_memory_bytes"], totals["energy_joules"])
 
 
-def add_window(state: TrainState, steps: int, values: Mapping[str, Any], cost: PhaseCost) -> TrainState:
+def add_window(before: Totals, steps: int, values: Mapping[str, Any], cost: PhaseCost) -> Totals:
     """The totals after a window of so many steps, with these reduced values and this cost."""
-    counts = {key: getattr(state, key) + _count(key, values.get(key)) for key in COUNTS}
-    # A resumed state may bring tokens without the time that they took. Those stay out of the throughput.
-    timed = state.tokens if state.train_seconds else 0
-    if state.train_seconds and state.tokens_per_second is not None:
-        timed = round(state.train_seconds * state.tokens_per_second)
-    timed += counts["tokens"] - state.tokens
-    total, epoch = in_sequence(train_cost(state), cost), values.get("epoch", state.epoch)
-    return TrainState(
-        steps=state.steps + steps,
-        epoch=epoch if is_number(epoch) and epoch >= 0 else state.epoch,
-        tokens_per_second=per_second(timed, total.seconds) if counts["tokens"] else None,
-        train_seconds=total.seconds,
-        peak_memory_bytes=total.peak_memory_bytes,
-        energy_joules=total.energy_joules,
-        **counts,
-    )
+    after = before | vars(in_sequence(train_cost(before), cost))
+    after["steps"] += steps
+    after["train_seconds"] = after.pop("seconds")
+    if is_number(values.get("epoch")):
+        after["epoch"] = values["epoch"]
+    for key in COUNTS:
+        if (count := values.get(key)) is None:
+            continue
+        if not (is_number(count) and 0 <= count < math.inf):
+            raise InputError(f"{key} is how many there were in a step, not {count!r:.60}.")
+        after[key] = before.get(key, 0) + round(count)
+    if "tokens" in after:
+        timed = after["tokens"] - _untimed_tokens(before)
+        after["tokens_per_second"] = per_second(timed, after["train_seconds"])
+    return after
 
 
-def _count(key: str, value: Any) -> int:
-    if value is not None and not (is_number(value) and 0 <= value < math.inf):
-        raise InputError(f"{key} is how many there were in a step, not {value!r:.60}.")
-    return round(value or 0)
+def _untimed_tokens(totals: Totals) -> int:
+    """The tokens that a resumed state brought without their time, which stay out of the throughput."""
+    tokens, seconds, speed = totals.get("tokens", 0), totals["train_seconds"], totals["tokens_per_second"]
+    return 0 if seconds and speed is None else int(tokens - round((seconds or 0) * (speed or 0)))
 
 
 @dataclass(frozen=True)

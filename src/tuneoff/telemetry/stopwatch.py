@@ -36,7 +36,7 @@ class Stopwatch:
         self.memory = self.meter.memory()
         self.meter.reset_peak()
         joules = self.meter.energy_joules()
-        spent = None if joules is None or self._joules is None else max(joules - self._joules, 0)
+        spent = None if joules is None or self._joules is None else joules - self._joules
         lap = PhaseCost(ended - self._started, self.memory.peak_bytes, spent)
 
         if self._open:
@@ -46,7 +46,7 @@ class Stopwatch:
         if self.step_ended is not None:
             # The wait for the device was for these steps' work. What the host did after them was not.
             after = called - self.step_ended
-            steps = PhaseCost(max(ended - self._started - after, 0.0), self.memory.peak_bytes, spent)
+            steps = PhaseCost(ended - self._started - after, self.memory.peak_bytes, spent)
             self.window = in_sequence(self.window, in_sequence(self._next_step, steps))
             self._next_step = PhaseCost(after)
         elif not self._open:
