@@ -42,7 +42,7 @@ def test_parameters_are_counted_without_reading_weights(study, llama, tmp_path):
 
 def test_a_larger_test_set_could_show_a_smaller_difference(study, colours):
     def smallest(rows, **settings):
-        data = {"test": str(colours), "limit": {"test": rows}}
+        data = {"test": str(colours), "overlap": "keep", "limit": {"test": rows}}
         return check_study(study(data=data, **settings)).smallest_difference
 
     assert 1 / 60 < smallest(60) < smallest(15)
@@ -75,6 +75,6 @@ def test_faults_in_the_data_are_warnings_that_a_run_carries_into_its_result(
     audit = check_study(settings)
     assert not audit.has_errors
     warnings = messages(audit, "warning")
-    for fault in ("Overlap with train", "Unseen labels, which train lacks: 'black'", "Too long"):
+    for fault in ("Overlap with test: left out", "Unseen labels, which train lacks: 'black'", "Too long"):
         assert any(warning.startswith(fault) for warning in warnings), fault
     assert set(warnings) <= set(run_study(settings, tmp_path / "out", quiet=True).warnings)

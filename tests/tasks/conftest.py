@@ -27,7 +27,9 @@ def load_whole():
     """Loads one source as all three splits, so that no row is carved away."""
 
     def load_whole(source, **settings):
-        return load_task(DataSettings(train=source, validation=source, test=source, **settings))
+        return load_task(
+            DataSettings(train=source, validation=source, test=source, overlap="keep", **settings)
+        )
 
     return load_whole
 

@@ -18,7 +18,7 @@ def check(write, tmp_path):
     def check(metric="exact", tokenizer=None, templates=None, **rows):
         rows = {name: labelled(name[:2].upper(), 9) for name in ("train", "validation", "test")} | rows
         files = {name: write(f"{name}.jsonl", each) for name, each in rows.items()}
-        task, tokenizer = load_task(DataSettings(**files, **templates or {})), tokenizer or tiny.tokenizer()
+        task, tokenizer = load_task(DataSettings(**files | (templates or {}))), tokenizer or tiny.tokenizer()
         return audit(task, tokenize(task, tokenizer, tmp_path / "tokens"), tokenizer, get_metric(metric))
 
     return check
@@ -51,7 +51,9 @@ def test_clean_data_is_described_and_has_no_problems(check):
         ({"train": labelled("a", 9, lambda at: "XYx"[at % 3])}, "several ways: ' X' and ' x'"),
         ({"train": labelled("a\u00a0", 9)}, "No-break spaces"),
         ({"train": labelled("e\u0301", 9)}, "decomposed accents"),
-        ({"test": labelled("tr", 4)}, "Overlap with train: 4 test rows"),
+        ({"test": labelled("tr", 4)}, "Overlap with test: left out 4 train rows (number 1, 2, 3, ...)"),
+        ({"test": labelled("tr", 4), "templates": {"overlap": "keep"}}, "kept 4 train rows"),
+        ({"train": labelled("a", 64, lambda at: "XY"[at % 2] if at > 3 else "Z")}, "learn from: 'Z' (4)."),
         ({"test": labelled("b", 3, lambda at: "xyZ"[at])}, "train lacks: 'Z', in 1 test row (number 3)"),
         ({"templates": {"prompt": "{text}: ", "target": "{label}"}}, "Prompts end in a space"),
         ({"templates": {"prompt": "{text}", "target": "{label}"}}, "no space between"),
@@ -64,15 +66,74 @@ def test_each_fault_gets_one_warning_that_names_its_rows(changes, message, check
 def test_references_that_the_scorer_rejects_are_named(check):
     numbers = {name: labelled(name, 9, str) for name in ("train", "validation")}
     report = check("number", test=labelled("t", 2, lambda at: ["4", "unknown"][at]), **numbers)
-    assert "rejects the reference itself in 1 test row (number 2), such as 'unknown'" in only_warning(report)
+    assert "rejects the reference itself in 1 test row (number 2)." in only_warning(report)
 
 
-def test_rows_longer_than_the_models_context_are_named(check):
-    tokenizer = tiny.tokenizer()
-    tokenizer.model_max_length = 50
-    assert "model's 50 tokens: 1 test row" in only_warning(
-        check("exact", tokenizer, test=labelled("0" * 60, 1))
+@pytest.mark.parametrize(
+    "target", [lambda at: {"n": at}, lambda at: "XY"[at % 2], str], ids=["json", "labels", "numbers"]
+)
+@pytest.mark.parametrize("metric", ["json", "number"])
+def test_no_warning_quotes_a_training_row_or_names_a_folder(target, metric, check, tmp_path):
+    rows = labelled("a", 30, lambda at: target(at) if at > 1 else ["Jo Bloggs", "JO BLOGGS"][at])
+    title = "Title\n" + "".join(f"{text},X\n" for text in ("text,label\nb", "c"))
+    (tmp_path / "titled.csv").write_text(title)
+    report = check(metric, train=rows, templates={"test": tmp_path / "titled.csv"})
+    warnings = " ".join(problem.message for problem in report.problems)
+    assert "(number 1, 2" in warnings
+    assert "titled.csv, line 2" in warnings
+    assert "bloggs" not in warnings.casefold()
+    assert str(tmp_path) not in warnings
+
+
+def test_held_out_rows_are_measured_against_the_context_and_not_the_training_length(write, tmp_path):
+    test = write("test.jsonl", [{"text": "0" * length, "label": "X"} for length in (1, 20, 60)])
+    task, tokenizer = (
+        load_task(DataSettings(train=write("a.jsonl", labelled("a", 9)), test=test)),
+        tiny.tokenizer(),
     )
+    tokenized = tokenize(task, tokenizer, tmp_path / "tokens", max_length=20)
+    report = audit(task, tokenized, tokenizer, get_metric("exact"), context=50)
+    assert "model's 50 tokens: 1 test row (number 3). They lose the start" in only_warning(report)
+    assert report.splits["test"].too_long == 1
+
+
+COLOURS = ["red", "green", "blue"]
+FACTS = [
+    {"text": f"Flag {at} is plain", "label": COLOURS[at % 3], "other": COLOURS[(at + 1) % 3]}
+    for at in range(30)
+]
+FACTS = [row | dict(zip("ab", sorted([row["label"], row["other"]]), strict=True)) for row in FACTS]
+
+
+@pytest.mark.parametrize("chat", [False, True])
+@pytest.mark.parametrize("in_the_file", [False, True])
+@pytest.mark.parametrize(
+    ("prompt", "leaks"),
+    [
+        ("{text}\nColour: {label}\nAnswer:", True),
+        ("[{label}] {text}\nAnswer:", True),
+        ('{{"colour": "{label}", "text": "{text}"}}', True),
+        ("{text}\nAnswer:", False),
+        ("Choose one of: red, green, blue.\n{text}\nAnswer:", False),
+        ("Labels:\nred\ngreen\nblue\n{text}\nAnswer:", False),
+        ("{text}\nA: {a}\nB: {b}\nAnswer:", False),
+    ],
+)
+def test_a_target_in_its_own_prompt_is_told_from_listed_labels_and_choices(
+    prompt, leaks, in_the_file, chat, check
+):
+    rows = [row | {"filled": prompt.format(**row)} for row in FACTS]
+    template = "{filled}" if in_the_file else prompt.replace("{{", "{").replace("}}", "}")
+    splits = {"train": rows[:24], "validation": rows[24:27], "test": rows[27:]}
+    report = check(templates={"prompt": template, "target": " {label}", "chat": chat}, **splits)
+    assert any("in its own prompt" in problem.message for problem in report.problems) == leaks
+
+
+@pytest.mark.parametrize(("prompt", "leaks"), [("{text} Which?", False), ("{text} It is {label} so:", True)])
+def test_an_extractive_answer_is_no_leak_unless_the_template_repeats_it(prompt, leaks, check):
+    rows = [row | {"text": f"{row['text']} {row['label']}."} for row in FACTS]
+    report = check(templates={"prompt": prompt, "target": " {label}"}, train=rows)
+    assert any("in its own prompt" in problem.message for problem in report.problems) == leaks
 
 
 def test_a_scorer_that_raises_is_an_error(check, write):

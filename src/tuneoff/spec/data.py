@@ -2,18 +2,19 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tuneoff.spec.section import Count, Section
 
 SplitName = Literal["train", "validation", "test"]
+Share = Annotated[float, Field(gt=0, lt=1)]
 HUB_PREFIX = "hf:"
 
 
 def from_folder(name: str, folder: Path) -> Path:
-    """A `~` that begins no user's name is part of the file's."""
+    """The path of a file named from `folder`. A `~` that begins no user's name is part of the file's."""
     with suppress(RuntimeError, ValueError):
         return folder / Path(name).expanduser()
     return folder / name
@@ -33,7 +34,7 @@ class Source(Section):
     max_characters: Count | None = None
     """Leave out, and count, the rows whose prompt and target are longer than this together."""
     encoding: str | None = None
-    """The encoding of a text file, where it is not found by itself."""
+    """The encoding of a text file, where it is neither Unicode nor Windows-1252."""
     sheet: str | None = None
     """The sheet of a workbook, where it has several."""
 
@@ -59,13 +60,22 @@ class SplitLimits(Section):
     """The most test rows."""
 
 
+class Holdout(Section):
+    """The size of each split that is held out from `train`: a share below 1, or a number of rows."""
+
+    validation: Count | Share | None = None
+    """By default a tenth of the rows, up to 1,000."""
+    test: Count | Share | None = None
+    """By default a tenth of the rows, up to 2,000."""
+
+
 class DataSettings(Section):
     train: Source
     """The rows to learn from."""
     validation: Source | None = None
-    """The rows that choose between learning rates. Carved from `train` when missing."""
+    """The rows that choose between learning rates. Held out from `train` when missing."""
     test: Source | None = None
-    """The rows that decide the verdict. Carved from `train` when missing."""
+    """The rows that decide the verdict. Held out from `train` when missing."""
     prompt: str | None = None
     """What the model is given, with `{column}` for a row's values."""
     target: str | None = None
@@ -78,6 +88,10 @@ class DataSettings(Section):
     """A system prompt for every example."""
     chat: bool = False
     """Send prompt and target through the model's chat template, as a user's turn and its reply."""
+    holdout: Holdout = Holdout()
+    """How much of `train` is held out for a split that is not given, as in `{test: 0.2}`."""
+    overlap: Literal["drop", "keep"] = "drop"
+    """Whether training rows that repeat a given test or validation row are left out."""
     limit: SplitLimits = SplitLimits()
     """Use a fixed random sample of a split, never the head of the file."""
 

@@ -1,35 +1,39 @@
-"""Look for the faults in data that waste a run, before any weights load."""
+"""Look for the faults in data that waste a run, before any weights load.
+
+Warnings are shared in reports and model cards, so they cite training rows by number and never quote one.
+"""
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations, groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Literal
 from unicodedata import is_normalized
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tuneoff.errors import InputError
+from tuneoff.errors import InputError, listed
 from tuneoff.spec.data import SplitName
 from tuneoff.tasks.examples import Completion
 from tuneoff.tasks.scoring import BUILT_IN_METRICS, Metric, are_labels, normalise
-from tuneoff.tasks.splits import duplicate_keys, text_key
-from tuneoff.tasks.task import SPLITS, Task
+from tuneoff.tasks.splits import FEWEST_ROWS_OF_A_CLASS, duplicate_keys, text_key
+from tuneoff.tasks.target_leak import leaks_target
+from tuneoff.tasks.task import HELD_OUT, SPLITS, Task, cite
 from tuneoff.tasks.tokens import Tokenized, TokenizedSplit, decode, decode_output
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _EXAMPLES_SHOWN = 5
-_ROWS_NAMED = 3
+_LABELS_NAMED = 10
+_THIN_ROWS = 20
 _ROWS_SKIMMED = 1000
 _HIDDEN = re.compile(r"[\x00-\x08\x0e-\x1f\xa0\u200b\ufeff]")
 # A scorer can take milliseconds a row, or call a paid service.
 _MOST_REFERENCES_JUDGED = 2000
 _MOST_REFERENCES_JUDGED_BY_USERS = 200
-_HELD_OUT: tuple[SplitName, ...] = ("validation", "test")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class SplitSummary:
     trained_tokens: int
     trained_share: float
     too_long: int
-    """Rows over `max_length`. Only training rows are cut."""
+    """Rows that are cut: to `max_length` for training, and otherwise to the model's context."""
     duplicates: int
     """Rows that ask what an earlier row of this split asks."""
 
@@ -71,33 +75,39 @@ class DataAudit:
 
 
 def audit(
-    task: Task, tokenized: Tokenized, tokenizer: "PreTrainedTokenizerBase", metric: Metric
+    task: Task,
+    tokenized: Tokenized,
+    tokenizer: "PreTrainedTokenizerBase",
+    metric: Metric,
+    *,
+    context: int | None = None,
 ) -> DataAudit:
-    # Keyed together, so that every split follows the same rule.
-    all_keys = iter(duplicate_keys([example for name in SPLITS for example in task.splits[name]]))
-    keys = {name: [next(all_keys) for _ in task.splits[name]] for name in SPLITS}
+    """Describe each split and list its problems. `context` is the model's, by default its tokenizer's."""
+    context = context or tokenizer.model_max_length
+    limits = dict.fromkeys(SPLITS, context)
+    limits["train"] = tokenized.max_length or context
+    keys = {name: duplicate_keys(task.splits[name]) for name in SPLITS}
     train = tokenized.splits["train"]
     warnings = [
+        *_leaked_target(task),
         *task.notes,
+        *task.overlaps,
         *tokenized.notes,
         *_duplicates(task, keys),
-        *_overlaps(task, keys),
         *_labels(task),
-        *_lengths(tokenized, tokenizer.model_max_length),
+        *_lengths(tokenized, limits, context),
         *_boundaries(task),
         *_hidden_characters(task),
         *_unknown_tokens(train, tokenizer),
     ]
     return DataAudit(
-        splits={
-            name: _summarise(tokenized.splits[name], keys[name], tokenized.max_length) for name in SPLITS
-        },
+        splits={name: _summarise(tokenized.splits[name], keys[name], limits[name]) for name in SPLITS},
         examples=[_show(train, at, tokenizer) for at in range(min(_EXAMPLES_SHOWN, len(train)))],
         problems=[*_rejected(tokenized, metric), *(Problem("warning", message) for message in warnings)],
     )
 
 
-def _summarise(split: TokenizedSplit, keys: list[bytes], max_length: int | None) -> SplitSummary:
+def _summarise(split: TokenizedSplit, keys: list[bytes], limit: int) -> SplitSummary:
     tokens, trained = int(split.lengths.sum()), split.count_trained()
     return SplitSummary(
         rows=len(split),
@@ -107,7 +117,7 @@ def _summarise(split: TokenizedSplit, keys: list[bytes], max_length: int | None)
         max_tokens=int(split.lengths.max()),
         trained_tokens=trained,
         trained_share=trained / tokens,
-        too_long=int((split.uncut_lengths > max_length).sum()) if max_length else 0,
+        too_long=len(_longer_than(limit, split)),
         duplicates=len(keys) - len(set(keys)),
     )
 
@@ -122,11 +132,12 @@ def _show(split: TokenizedSplit, index: int, tokenizer: "PreTrainedTokenizerBase
     return ShownExample(decode(tokenizer, split.prompt(index)), target, segments)
 
 
-def _count(ids: Sequence[str], split: SplitName) -> str:
-    """Such as "4 test rows (number 12, 40, 41, ...)"."""
-    more = ", ..." if len(ids) > _ROWS_NAMED else ""
-    rows = "row" if len(ids) == 1 else "rows"
-    return f"{len(ids):,} {split} {rows} (number {', '.join(ids[:_ROWS_NAMED])}{more})"
+def _leaked_target(task: Task) -> Iterator[str]:
+    if leaks_target(task.splits["train"], task.prompt_format.pieces or ()):
+        yield (
+            "The target is in its own prompt, at the same place in nearly every training row, so a model "
+            "that copies it scores well. Take it out of data.prompt or of the prompt's column."
+        )
 
 
 def _duplicates(task: Task, keys: dict[SplitName, list[bytes]]) -> Iterator[str]:
@@ -139,65 +150,82 @@ def _duplicates(task: Task, keys: dict[SplitName, list[bytes]]) -> Iterator[str]
             if key in targets:
                 (repeated if targets[key] == target else conflicting).append(example.id)
             targets.setdefault(key, target)
-        if repeated:
-            yield f"Duplicates of an earlier row: {_count(repeated, name)}. Each copy counts again."
+        if repeated and name == "train":
+            yield f"Duplicates of an earlier row: {cite(repeated, name)}. Each copy is trained on."
         if conflicting:
-            yield f"Duplicate prompts with a different target: {_count(conflicting, name)}."
-
-
-def _overlaps(task: Task, keys: dict[SplitName, list[bytes]]) -> Iterator[str]:
-    for earlier, later in combinations(SPLITS, 2):
-        known = set(keys[earlier])
-        if shared := [
-            each.id for key, each in zip(keys[later], task.splits[later], strict=True) if key in known
-        ]:
-            yield (
-                f"Overlap with {earlier}: {_count(shared, later)}. "
-                f"This flatters the {later} score; remove them from one side."
-            )
+            yield f"Duplicate prompts with a different target: {cite(conflicting, name)}."
 
 
 def _labels(task: Task) -> Iterator[str]:
-    references = [example.reference for example in task.splits["train"]]
+    train = task.splits["train"]
+    references = [example.reference for example in train]
     if not are_labels(references):
         return
-    known: dict[str, list[str]] = {}
-    for target in dict.fromkeys(example.target for example in task.splits["train"]):
-        known.setdefault(normalise(target), []).append(target)
-    if mixed := [" and ".join(map(ascii, spellings)) for spellings in known.values() if len(spellings) > 1]:
-        yield f"Training labels are spelled in several ways: {'; '.join(mixed[:_ROWS_NAMED])}. Choose one."
-    if len(known) == 1:
+    spellings: dict[str, list[str]] = {}
+    for target in dict.fromkeys(example.target for example in train):
+        spellings.setdefault(normalise(target), []).append(target)
+    held_out = {name: [normalise(example.reference) for example in task.splits[name]] for name in HELD_OUT}
+    counts = Counter(map(normalise, references))
+    largest = max(counts.values())
+    # What only a row or two of the training data say may be no label at all, but someone's text.
+    classes = {
+        label
+        for label, rows in Counter(chain(counts.elements(), *held_out.values())).items()
+        if rows >= FEWEST_ROWS_OF_A_CLASS
+    }
+
+    mixed = [each for label, each in spellings.items() if len(each) > 1 and label in classes]
+    if mixed:
+        ways = "; ".join(" and ".join(map(ascii, each)) for each in mixed[:3])
+        yield f"Training labels are spelled in several ways: {ways}. Choose one."
+    if len(counts) == 1:
         yield f"Every training row has the label {references[0]!r}, so there is nothing to tell apart."
-    for name in _HELD_OUT:
-        unseen = [example for example in task.splits[name] if normalise(example.reference) not in known]
-        if unseen:
-            labels = list(dict.fromkeys(repr(example.reference[:60]) for example in unseen))
+
+    thin = {label: rows for label, rows in counts.most_common()[::-1] if rows < min(_THIN_ROWS, largest / 5)}
+    if named := [
+        f"{spellings[label][0].strip()!r} ({rows})" for label, rows in thin.items() if label in classes
+    ]:
+        yield f"Thin classes, with few training rows to learn from: {listed(named, _LABELS_NAMED)}."
+    rare = {target for label in counts.keys() - classes for target in spellings[label]}
+    if ids := [example.id for example in train if example.target in rare]:
+        yield f"Targets too rare to be in every split: {cite(ids, 'train')}. Correct them or add rows."
+
+    for name, labels in held_out.items():
+        if unseen := [
+            each for each, label in zip(task.splits[name], labels, strict=True) if label not in counts
+        ]:
+            names = list(dict.fromkeys(repr(example.reference[:60]) for example in unseen))
             yield (
-                f"Unseen labels, which train lacks: {', '.join(labels[:10])}{', ...' * (len(labels) > 10)}, "
-                f"in {_count([example.id for example in unseen], name)}."
+                f"Unseen labels, which train lacks: {listed(names, _LABELS_NAMED)}, "
+                f"in {cite([example.id for example in unseen], name)}."
             )
 
 
-def _lengths(tokenized: Tokenized, context: int) -> Iterator[str]:
-    max_length = tokenized.max_length
+def _lengths(tokenized: Tokenized, limits: dict[SplitName, int], context: int) -> Iterator[str]:
     for name, split in tokenized.splits.items():
-        if max_length and (long := _ids_where(split, split.uncut_lengths > max_length)):
-            if name == "train":
-                endless = int((split.lengths - split.prompt_lengths < split.target_lengths).sum())
-                outcome = f"They were cut, and {endless:,} lost the end of the target with its stop token"
-            else:
-                outcome = "They are scored whole"
-            yield (
-                f"Too long for train.max_length of {max_length}: {_count(long, name)}. {outcome}. "
-                f"The longest has {split.uncut_lengths.max():,} tokens."
-            )
-        if context < 2**31 and (long := _ids_where(split, split.lengths > context)):
-            cure = "train.max_length" if name == "train" else "this source's max_characters"
-            yield f"Too long for the model's {context:,} tokens: {_count(long, name)}. Set {cure}."
+        if not (long := _longer_than(limits[name], split)):
+            continue
+        limit = (
+            f"train.max_length of {limits[name]}"
+            if limits[name] < context
+            else f"the model's {context:,} tokens"
+        )
+        if name != "train":
+            outcome = "They lose the start of the prompt, so that the answer has room, and are scored so"
+        elif tokenized.max_length:
+            endless = int((split.lengths - split.prompt_lengths < split.target_lengths).sum())
+            outcome = f"They were cut, and {endless:,} lost the end of the target with its stop token"
+        else:
+            outcome = "Set train.max_length"
+        yield (
+            f"Too long for {limit}: {cite(long, name)}. {outcome}. "
+            f"The longest has {split.uncut_lengths.max():,} tokens."
+        )
 
 
-def _ids_where(split: TokenizedSplit, chosen: NDArray[np.bool_]) -> list[str]:
-    return [split.ids[int(at)] for at in np.flatnonzero(chosen)]
+def _longer_than(limit: int, split: TokenizedSplit) -> list[str]:
+    """The ids of the rows that had more tokens than the limit."""
+    return [split.ids[int(at)] for at in np.flatnonzero(split.uncut_lengths > limit)]
 
 
 def _boundaries(task: Task) -> Iterator[str]:
@@ -216,13 +244,13 @@ def _runs_together(example: Completion) -> bool:
 
 
 def _hidden_characters(task: Task) -> Iterator[str]:
-    """A few are in any real text. Many come from an export, and the model will not meet them in use."""
+    """Warn where many rows hold invisible characters. Those come from an export, and are not met in use."""
     examples = task.splits["train"][:_ROWS_SKIMMED]
     texts = {example.id: example.prompt + example.target for example in examples}
     odd = [row for row, text in texts.items() if _HIDDEN.search(text) or not is_normalized("NFC", text)]
     if len(odd) > len(examples) / 10:
         yield (
-            f"No-break spaces, decomposed accents or control codes are in {_count(odd, 'train')} of the "
+            f"No-break spaces, decomposed accents or control codes are in {cite(odd, 'train')} of the "
             f"first {len(examples):,}. They are kept, and give other tokens than the text they look like."
         )
 
@@ -232,11 +260,11 @@ def _unknown_tokens(train: TokenizedSplit, tokenizer: "PreTrainedTokenizerBase")
     if unknown in (None, tokenizer.eos_token_id, tokenizer.bos_token_id):
         return
     if rows := [train.ids[at] for at in range(len(train)) if unknown in train.tokens(at)]:
-        yield f"Text that the tokenizer can only write as {tokenizer.unk_token}: {_count(rows, 'train')}."
+        yield f"Text that the tokenizer can only write as {tokenizer.unk_token}: {cite(rows, 'train')}."
 
 
 def _rejected(tokenized: Tokenized, metric: Metric) -> Iterator[Problem]:
-    """References that score nothing against themselves, so that no output is likely to do better."""
+    """Warn of references that score nothing against themselves, as no output is likely to do better."""
     if not metric.generates:
         return
     built_in = metric.name in BUILT_IN_METRICS
@@ -253,6 +281,6 @@ def _rejected(tokenized: Tokenized, metric: Metric) -> Iterator[Problem]:
             yield Problem(
                 "warning",
                 f"The {metric.name} scorer rejects the reference itself in "
-                f"{_count([split.ids[at] for at in rejected], name)}{among}, such as "
-                f"{split.references[rejected[0]][-80:]!r}. Correct them or choose another metric.",
+                f"{cite([split.ids[at] for at in rejected], name)}{among}. "
+                "Correct them or choose another metric.",
             )

@@ -1,26 +1,29 @@
-"""Fixed, representative samples. They follow from the rows' content, so no seed or file order moves them."""
+"""Hold out splits and draw samples. They follow from the rows' content, not from a seed or their order."""
 
 import hashlib
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tuneoff.errors import InputError
 from tuneoff.spec.data import SplitName
 from tuneoff.tasks.examples import Example
+from tuneoff.tasks.related import clusters
+from tuneoff.tasks.scoring import are_labels
 
-CARVED_SHARE = 0.1
-MOST_CARVED_ROWS: dict[SplitName, int] = {"test": 2000, "validation": 1000}
+DEFAULT_SHARE = 0.1
+MOST_DEFAULT_ROWS: dict[SplitName, int] = {"test": 2000, "validation": 1000}
+FEWEST_ROWS_OF_A_CLASS = 3
 
 
 def text_key(text: str) -> bytes:
-    """The same for texts that differ only in letter case, spacing and Unicode form."""
+    """A hash, the same for texts that differ only in letter case, spacing and Unicode form."""
     folded = " ".join(unicodedata.normalize("NFC", text).casefold().split())
     return hashlib.blake2b(folded.encode(), digest_size=12).digest()
 
 
 def duplicate_keys(examples: Sequence[Example]) -> list[bytes]:
-    """The same for examples that ask the same thing. Where all do, as in plain text, targets decide."""
+    """A hash of each example's prompt. Where all have the same, as in plain text, of its target."""
     keys = [text_key(example.prompt) for example in examples]
     if len(keys) > 1 and len(set(keys)) == 1:
         return [text_key(example.target) for example in examples]
@@ -28,45 +31,110 @@ def duplicate_keys(examples: Sequence[Example]) -> list[bytes]:
 
 
 def hold_out(
-    examples: Sequence[Example], missing: Sequence[SplitName], origin: str
+    examples: Sequence[Example], wanted: dict[SplitName, float | None], origin: str
 ) -> dict[SplitName, list[Example]]:
-    """Divide examples between train and the `missing` splits, with duplicates on one side."""
-    keys = duplicate_keys(examples)
-    sizes = Counter(keys)
-    if len(sizes) <= len(missing):
-        raise InputError(
-            f"{origin}: {len(sizes)} distinct rows are too few to carve {' and '.join(missing)} from. "
-            f"Add rows, or set data.{missing[0]}."
-        )
-    references = {key: example.reference for key, example in zip(keys, examples, strict=True)}
-    distinct = list(references)
-    queue = [distinct[at] for at in _stratified(distinct, list(references.values()), b"carve")]
+    """Divide examples between train and the splits for which a share or a count is `wanted`.
 
+    Related examples stay on one side, and every class that has enough examples is on each.
+    """
+    sizes = {split: _size(size, len(examples), split) for split, size in wanted.items()}
+    keys, labels = duplicate_keys(examples), [example.reference for example in examples]
+    cluster_keys = _least(keys, clusters(examples))
+    if (distinct := len(set(cluster_keys))) <= len(sizes):
+        raise InputError(
+            f"{origin}: {distinct} distinct rows are too few to hold out {' and '.join(sizes)} rows from. "
+            "Near-duplicates, a conversation or a group count as one. "
+            f"Add rows, or set data.{next(iter(sizes))}."
+        )
+    if (held := sum(sizes.values())) >= len(examples):
+        raise InputError(
+            f"{origin}: holding out {held:,} of its {len(examples):,} rows leaves none to train on. "
+            "Lower data.holdout."
+        )
+    classes = _classes(cluster_keys, labels, len(sizes) + 1)
+
+    # A plain stratified draw is the most representative, so it stands wherever it is sound.
+    homes = _assign(keys, labels, sizes, {})
+    covered = Counter(label for label, _ in set(zip(labels, homes, strict=True)))
+    if len(set(zip(cluster_keys, homes, strict=True))) > distinct or any(
+        covered[label] <= len(sizes) for label in classes
+    ):
+        homes = _assign(cluster_keys, labels, sizes, classes)
+    names: list[SplitName] = ["train", *sizes]
+    return {
+        name: [each for each, home in zip(examples, homes, strict=True) if home == name] for name in names
+    }
+
+
+def _size(wanted: float | None, rows: int, split: SplitName) -> int:
+    if wanted is None:
+        return min(_size(DEFAULT_SHARE, rows, split), MOST_DEFAULT_ROWS[split])
+    return wanted if isinstance(wanted, int) else max(1, round(wanted * rows))
+
+
+def _least(keys: Sequence[bytes], numbers: Sequence[int]) -> list[bytes]:
+    """For each key, the least of those that share its number, which no order of the file changes."""
+    least: dict[int, bytes] = {}
+    for key, number in zip(keys, numbers, strict=True):
+        least[number] = min(key, least.get(number, key))
+    return [least[number] for number in numbers]
+
+
+def _classes(keys: Sequence[bytes], labels: Sequence[str], splits: int) -> dict[str, set[bytes]]:
+    """The keys of each class that can be in so many splits, the rarest class first."""
+    if not are_labels(labels):
+        return {}
+    members, rows = defaultdict(set), Counter(labels)
+    for key, label in zip(keys, labels, strict=True):
+        members[label].add(key)
+    return {
+        label: members[label]
+        for label in sorted(members, key=lambda label: (len(members[label]), label))
+        if rows[label] >= FEWEST_ROWS_OF_A_CLASS and len(members[label]) >= splits
+    }
+
+
+def _assign(
+    keys: Sequence[bytes], labels: Sequence[str], sizes: dict[SplitName, int], classes: dict[str, set[bytes]]
+) -> list[SplitName]:
+    """The split of each key. Every split first gets one of each of `classes`, and is then filled up."""
+    rows, label_of = Counter(keys), dict(zip(keys, labels, strict=True))
+    distinct = list(label_of)
+    queue = {
+        distinct[at]: place
+        for place, at in enumerate(_stratified(distinct, list(label_of.values()), b"carve"))
+    }
     homes: dict[bytes, SplitName] = {}
-    for done, split in enumerate(missing):
-        room = min(max(1, round(CARVED_SHARE * len(examples))), MOST_CARVED_ROWS[split])
+    for members in classes.values():
+        free = sorted((key for key in members if key not in homes), key=lambda key: (rows[key], queue[key]))
+        reached = {homes.get(key) for key in members}
+        if free and "train" not in reached:
+            homes[free.pop()] = "train"
+        homes |= zip(free, (split for split in sizes if split not in reached), strict=False)
+
+    for done, (split, size) in enumerate(sizes.items()):
+        room = size - sum(rows[key] for key, home in homes.items() if home == split)
         free = [key for key in queue if key not in homes]
         # The last few stay behind, so that the splits still to come are not left empty.
-        offered, taken = free[: len(free) - len(missing) + done], []
+        offered = free if classes else free[: len(free) - len(sizes) + done]
         for key in offered:
-            if sizes[key] <= room:
-                taken.append(key)
-                room -= sizes[key]
-        homes |= dict.fromkeys(taken or [min(offered, key=sizes.__getitem__)], split)
-
-    splits: dict[SplitName, list[Example]] = {split: [] for split in missing}
-    splits["train"] = []
-    for key, example in zip(keys, examples, strict=True):
-        splits[homes.get(key, "train")].append(example)
-    return splits
+            if rows[key] <= room:
+                homes[key] = split
+                room -= rows[key]
+        if room == size:
+            homes[min(offered, key=rows.__getitem__)] = split
+    return [homes.get(key, "train") for key in keys]
 
 
-def sample(examples: list[Example], rows: int | None) -> list[Example]:
+def sample(examples: list[Example], rows: int | None, *, every_class: bool = False) -> list[Example]:
     """At most so many examples, in their order. A larger sample holds every smaller one."""
     if rows is None or rows >= len(examples):
         return examples
     keys = [text_key(f"{example.id} {example.prompt}") for example in examples]
-    order = _stratified(keys, [example.reference for example in examples], b"sample")
+    labels = [example.reference for example in examples]
+    order = _stratified(keys, labels, b"sample")
+    if every_class and len(firsts := {labels[at]: at for at in reversed(order)}) <= rows:
+        order.sort(key=lambda at: at != firsts[labels[at]])
     return [examples[at] for at in sorted(order[:rows])]
 
 

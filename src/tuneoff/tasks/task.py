@@ -1,20 +1,34 @@
 """The `data` section of a study becomes three splits of examples."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from operator import not_
+from pathlib import Path
 from typing import Any, get_args
 
-from tuneoff.spec.data import DataSettings, Source, SplitName
+from tuneoff.errors import InputError
+from tuneoff.spec.data import HUB_PREFIX, DataSettings, Source, SplitName
 from tuneoff.tasks.examples import Example
 from tuneoff.tasks.formats import PLAIN_TEXT
 from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.reading import describe_source
+from tuneoff.tasks.related import grouped, repeats
 from tuneoff.tasks.scoring import choose_metric
 from tuneoff.tasks.source import load_source
-from tuneoff.tasks.splits import MOST_CARVED_ROWS, hold_out, sample
+from tuneoff.tasks.splits import hold_out, sample
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
+HELD_OUT: tuple[SplitName, ...] = ("test", "validation")
+Splits = dict[SplitName, list[Example]]
+
+_ROWS_CITED = 3
+_EARLIER_AND_LATER: list[tuple[SplitName, SplitName]] = [
+    ("train", "test"),
+    ("train", "validation"),
+    ("validation", "test"),
+]
 
 
 @dataclass(frozen=True)
@@ -28,25 +42,40 @@ class Task:
     default_metric: str
     metric_reason: str
     digests: dict[SplitName, str]
-    """Of the examples alone, so the same for any file that holds them."""
+    """A hash of each split's examples, which is the same for any file that holds them."""
     sources: dict[SplitName, dict[str, Any]]
     """Where each split came from, ready for JSON."""
     notes: tuple[str, ...]
-    """What reading guessed or left out."""
+    """What reading guessed, and what it left out."""
+    overlaps: tuple[str, ...]
+    """How many rows of a given split repeated those of another, and what became of them."""
 
 
 def load_task(data: DataSettings) -> Task:
     given: dict[SplitName, Source] = {name: source for name in SPLITS if (source := getattr(data, name))}
     loaded = {name: load_source(source, name, data) for name, source in given.items()}
     whole = {name: each.examples for name, each in loaded.items()}
-    if missing := [name for name in MOST_CARVED_ROWS if name not in given]:
+    notes = [note for each in loaded.values() for note in each.notes]
+    whole, overlaps = _without_overlap(whole, data)
+    left_out = {
+        name: len(each.examples) - len(whole[name]) + each.rows_left_out for name, each in loaded.items()
+    }
+    if missing := {name: getattr(data.holdout, name) for name in HELD_OUT if name not in given}:
         whole |= hold_out(whole["train"], missing, data.train.path)
-    splits = {name: sample(whole[name], getattr(data.limit, name)) for name in SPLITS}
+    if "test" in missing and (data.limit.test or 0) > len(whole["test"]):
+        notes.append(
+            f"data.limit.test allows {data.limit.test:,} test rows, but {len(whole['test']):,} were held "
+            "out. data.holdout gives more, as in `holdout: {test: 0.2}`."
+        )
+    splits = {
+        name: sample(whole[name], getattr(data.limit, name), every_class=name in missing) for name in SPLITS
+    }
+    splits["test"] = grouped(splits["test"])
 
     origins = {
         name: describe_source(given[name])
         | {"format": each.format, "rows_read": len(each.examples) + each.rows_left_out}
-        | {"rows_left_out": each.rows_left_out}
+        | {"rows_left_out": left_out[name]}
         for name, each in loaded.items()
     }
     train = loaded["train"]
@@ -63,8 +92,48 @@ def load_task(data: DataSettings) -> Task:
             name: origins.get(name, origins["train"]) | {"rows": len(splits[name]), "carved": name in missing}
             for name in SPLITS
         },
-        notes=tuple(dict.fromkeys(note for each in loaded.values() for note in each.notes)),
+        notes=tuple(dict.fromkeys(_without_folders(note, given.values()) for note in notes)),
+        overlaps=tuple(overlaps),
     )
+
+
+def cite(ids: Sequence[str], split: SplitName) -> str:
+    """Rows by count and number, such as "4 test rows (number 12, 40, 41, ...)". Their text stays private."""
+    more = ", ..." if len(ids) > _ROWS_CITED else ""
+    rows = "row" if len(ids) == 1 else "rows"
+    return f"{len(ids):,} {split} {rows} (number {', '.join(ids[:_ROWS_CITED])}{more})"
+
+
+def _without_overlap(given: Splits, data: DataSettings) -> tuple[Splits, list[str]]:
+    """The given splits, each without the rows that repeat a later one's, and notes that count those.
+
+    Whole sources are compared, so that no `limit` changes what is trained on.
+    """
+    splits, notes = dict(given), []
+    for earlier, later in _EARLIER_AND_LATER:
+        if earlier not in given or later not in given:
+            continue
+        repeated = repeats(splits[earlier], given[later])
+        if not (ids := [example.id for example in compress(splits[earlier], repeated)]):
+            continue
+        if data.overlap == "drop" and not all(repeated):
+            splits[earlier] = list(compress(splits[earlier], map(not_, repeated)))
+            notes.append(f"Overlap with {later}: left out {cite(ids, earlier)}.")
+        elif data.overlap == "drop" and (earlier, later) == ("train", "test"):
+            raise InputError(
+                f"{data.train.path}: every training row repeats a test row or shares its group, so none is "
+                "left. Remove data.test to hold rows out instead, or set data.overlap to keep."
+            )
+        else:
+            notes.append(f"Overlap with {later}: kept {cite(ids, earlier)}. This flatters the {later} score.")
+    return splits, notes
+
+
+def _without_folders(note: str, sources: Iterable[Source]) -> str:
+    """Notes are shared in reports and model cards, so they name a file and not where it lies."""
+    for path in sorted((source.path for source in sources), key=len, reverse=True):
+        note = note if path.startswith(HUB_PREFIX) else note.replace(path, Path(path).name)
+    return note
 
 
 def _digest(examples: Sequence[Example]) -> str:
