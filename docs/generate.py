@@ -24,6 +24,7 @@ HEADINGS = {
     "ModelSettings": "model",
     "DataSettings": "data",
     "Source": "source",
+    "Holdout": "holdout",
     "SplitLimits": "limit",
     "TrainSettings": "train",
     "GenerateSettings": "generate",

@@ -16,6 +16,7 @@ data:
     columns: {query: question, response: answer}
   prompt: "Question: {query} Think step by step.\nAnswer:"
   target: "{response}"
+  overlap: keep   # MetaMathQA is built on the validation questions, and PEFT trains on all of it.
   limit: {validation: 50}
 
 metric: number

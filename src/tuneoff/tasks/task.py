@@ -17,7 +17,7 @@ from tuneoff.tasks.reading import describe_source
 from tuneoff.tasks.related import grouped, repeats
 from tuneoff.tasks.scoring import choose_metric
 from tuneoff.tasks.source import load_source
-from tuneoff.tasks.splits import hold_out, sample
+from tuneoff.tasks.splits import MOST_DEFAULT_ROWS, hold_out, sample
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 HELD_OUT: tuple[SplitName, ...] = ("test", "validation")
@@ -62,10 +62,12 @@ def load_task(data: DataSettings) -> Task:
     }
     if missing := {name: getattr(data.holdout, name) for name in HELD_OUT if name not in given}:
         whole |= hold_out(whole["train"], missing, data.train.path)
-    if "test" in missing and (data.limit.test or 0) > len(whole["test"]):
+    # A limit at the default's own ceiling, as `init` writes it, asks for nothing.
+    asked, held = data.limit.test or 0, len(whole["test"])
+    if "test" in missing and held < asked != MOST_DEFAULT_ROWS["test"]:
         notes.append(
-            f"data.limit.test allows {data.limit.test:,} test rows, but {len(whole['test']):,} were held "
-            "out. data.holdout gives more, as in `holdout: {test: 0.2}`."
+            f"data.limit.test asks for {asked:,} test rows, but {held:,} were held out. "
+            "data.holdout gives more, as a share or a count: `holdout: {test: 0.2}`."
         )
     splits = {
         name: sample(whole[name], getattr(data.limit, name), every_class=name in missing) for name in SPLITS
