@@ -5,19 +5,19 @@ from functools import partial
 
 from tuneoff.errors import InputError, import_extra, suggest
 from tuneoff.tasks.scoring.custom import load_metric
-from tuneoff.tasks.scoring.number import judge_number
+from tuneoff.tasks.scoring.number import score_number
 from tuneoff.tasks.scoring.reasoning import without_thinking
 from tuneoff.tasks.scoring.score import Metric, Score, Scorer
-from tuneoff.tasks.scoring.structure import judge_json
-from tuneoff.tasks.scoring.symbolic import judge_math
-from tuneoff.tasks.scoring.text import judge_exact, judge_f1
+from tuneoff.tasks.scoring.structure import score_json
+from tuneoff.tasks.scoring.symbolic import score_math
+from tuneoff.tasks.scoring.text import score_exact, score_f1
 
 _SCORERS: dict[str, Scorer] = {
-    "exact": judge_exact,
-    "number": judge_number,
-    "math": judge_math,
-    "f1": judge_f1,
-    "json": judge_json,
+    "exact": score_exact,
+    "number": score_number,
+    "math": score_math,
+    "f1": score_f1,
+    "json": score_json,
 }
 _REVISION = 2
 """Raised when the built-in scorers give some output another score. The first had no number."""

@@ -39,7 +39,7 @@ _CALCULATION = re.compile(r"<<[^<>]{0,200}>>")
 _SYMBOLIC = re.compile(r"\\[a-zA-Z]|[√π]|(?<!m)\^|^[(\[].*,|\d:\d|^-?\d*[a-z]? ?[-+*] ?\d*[a-z]?\b(?<=\w)$")
 
 
-def judge_number(output: str, reference: str) -> Score:
+def score_number(output: str, reference: str) -> Score:
     given = final_answer(output)
     if given is None:
         return UNPARSED
@@ -57,7 +57,7 @@ def final_answer(text: str) -> Answer | None:
     """The answer that a text marks as such, or else its last number."""
     if alone := NUMBER.fullmatch(text):
         return _value(alone)
-    text = own_part(text)
+    text = before_next_question(text)
     if (marked := marked_statement(text)) is not None:
         return _read(marked)
     bare = plain(_CALCULATION.sub("", text))
@@ -66,7 +66,7 @@ def final_answer(text: str) -> Answer | None:
     return _likeliest_number(bare)
 
 
-def own_part(text: str) -> str:
+def before_next_question(text: str) -> str:
     """A text without the next question, which a model that fails to stop goes on to invent."""
     text = text.lstrip()
     following = _NEXT_QUESTION.search(text)

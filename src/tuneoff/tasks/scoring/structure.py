@@ -22,7 +22,7 @@ def _number(text: str) -> tuple[str, Decimal]:
 _DECODER = json.JSONDecoder(parse_int=_number, parse_float=_number, parse_constant=lambda name: (name,))
 
 
-def judge_json(output: str, reference: str) -> Score:
+def score_json(output: str, reference: str) -> Score:
     given = _first_value(output)
     if given is _NOTHING:
         return UNPARSED

@@ -6,13 +6,13 @@ import threading
 from typing import Any
 
 from tuneoff.errors import TuneoffError, import_extra
-from tuneoff.tasks.scoring.number import marked_statement, own_part
+from tuneoff.tasks.scoring.number import before_next_question, marked_statement
 from tuneoff.tasks.scoring.score import UNPARSED, Score
 
 _PROSE = re.compile(r"(?:^|\s)[A-Za-z]{3,}(?:[\s,]|$)")
 
 
-def judge_math(output: str, reference: str) -> Score:
+def score_math(output: str, reference: str) -> Score:
     math_verify = import_extra("math_verify", "math")
     if threading.current_thread() is not threading.main_thread():
         raise TuneoffError("The math scorer works only on the main thread, as its time limits use signals.")
@@ -24,8 +24,8 @@ def judge_math(output: str, reference: str) -> Score:
 
 
 def _parse(math_verify: Any, text: str) -> Any:
-    """math-verify sees LaTeX only between delimiters, and knows neither `####` nor invented questions."""
-    text = own_part(text)
+    """Parse a text's final answer. math-verify needs delimiters around LaTeX, and does not know `####`."""
+    text = before_next_question(text)
     statement = (marked_statement(text) or text).strip().removesuffix(".")
     delimited = any(mark in statement.replace("\\$", "") for mark in ("$", "\\(", "\\["))
     if not delimited and statement and not _PROSE.search(statement):
@@ -34,5 +34,5 @@ def _parse(math_verify: Any, text: str) -> Any:
 
 
 def _timeout_seconds() -> int | None:
-    """The limit for one step. On Windows math-verify fails to set one, and takes that for a wrong answer."""
+    """The time limit for one step. On Windows math-verify would fail to set one, and score 0."""
     return 5 if hasattr(signal, "SIGALRM") else None

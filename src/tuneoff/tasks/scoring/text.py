@@ -17,16 +17,16 @@ def normalise(text: str) -> str:
     return folded.removesuffix(".").rstrip() or folded
 
 
-def judge_exact(output: str, reference: str) -> Score:
+def score_exact(output: str, reference: str) -> Score:
     if not output.strip():
         return UNPARSED
     return Score(float(normalise(output) == normalise(reference)))
 
 
-def judge_f1(output: str, reference: str) -> Score:
+def score_f1(output: str, reference: str) -> Score:
     given, wanted = _words(output), _words(reference)
     if not given or not wanted:
-        return judge_exact(output, reference)
+        return score_exact(output, reference)
     return Score(2 * (given & wanted).total() / (given.total() + wanted.total()))
 
 

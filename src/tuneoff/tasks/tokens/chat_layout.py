@@ -37,7 +37,7 @@ class ChatLayouts:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{what} ({count:,} chats)." for what, count in self._adapted.items()]
+        return self.template.notes + [f"{what} ({count:,} chats)." for what, count in self._adapted.items()]
 
     def lay_out(self, chat: Chat) -> Layout:
         turns, tools = self._adapt(self._escape(chat))
@@ -59,7 +59,7 @@ class ChatLayouts:
         return Layout(
             [*self._split_prompt(prompt, turns[:-1], tools), reply + stop],
             self._encoder.unescape(reference).strip(),
-            opens_itself=not self.template.is_plain,
+            handles_bos=not self.template.is_plain,
         )
 
     def _last_reply(self, prompt: str, turns: Sequence[Turn], tools: Sequence[str]) -> tuple[str, str]:

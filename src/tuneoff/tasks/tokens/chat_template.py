@@ -14,6 +14,8 @@ from tuneoff.tasks.tokens.encoding import Encoder, any_of, decode
 
 MARK = "Zq7marked7qZ"
 """Text that no template alters and no row holds."""
+THINKING_NOTE = "The chat template's thinking is switched on, since the training replies have reasoning."
+"""Stored with the tokens, where an export looks for these very words to switch its own template."""
 
 _PLAIN_TEMPLATE = (
     "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}"
@@ -71,6 +73,7 @@ class ChatTemplate:
 
         if thinking:
             self._preamble = self._thinking_switch()
+        self.notes = [THINKING_NOTE] if self._preamble else []
         # Gemma takes a thought only beside a tool call, if at all, so its tags cannot be found by trying.
         is_gemma = "<channel|>" in str(encoder.tokenizer.chat_template)
         self.thought_tags = (
@@ -163,11 +166,8 @@ class ChatTemplate:
             keyed = self.attempt([_USER, _THINKING])
             thought, answer = split_thought(keyed.rpartition(_USER.content)[2])
             if _THOUGHT in thought and MARK in answer:
-                return (
-                    None
-                    if _THOUGHT in inline and inline.count("</think>") == keyed.count("</think>")
-                    else key
-                )
+                same_tags = inline.count("</think>") == keyed.count("</think>")
+                return None if _THOUGHT in inline and same_tags else key
         return None
 
     def _keeps_calls(self) -> bool:

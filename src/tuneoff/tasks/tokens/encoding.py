@@ -60,8 +60,8 @@ class Encoder:
         self._spellings.append(_OPEN)
         self._to_escape = any_of(self._spellings)
 
-        bare, dressed = self._encode(["a"])[0], tokenizer("a")["input_ids"]
-        self.opening: list[int] = dressed[: dressed.index(bare[0])] if bare else []
+        bare, with_special = self._encode(["a"])[0], tokenizer("a")["input_ids"]
+        self.opening: list[int] = with_special[: with_special.index(bare[0])] if bare else []
         """What the tokenizer puts before any text, such as BOS."""
         # SentencePiece adds a space to the start of a text, but not after a line break.
         self._anchor = "" if decode(tokenizer, bare + bare) == "aa" else "\n"

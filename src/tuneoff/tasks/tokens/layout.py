@@ -10,10 +10,10 @@ from tuneoff.tasks.tokens.encoding import Encoder, any_of
 @dataclass(frozen=True, slots=True)
 class Layout:
     pieces: list[str]
-    """Untrained and trained text by turns. The last piece is the target, up to its stop token."""
+    """Untrained and trained text, alternating. The last piece is the target, up to its stop token."""
     reference: str
-    opens_itself: bool = False
-    """Whether a chat template has decided on BOS, so that the tokenizer must not."""
+    handles_bos: bool = False
+    """Whether the chat template writes any BOS itself, so that none is added."""
 
 
 def lay_out_completion(example: Completion, encoder: Encoder) -> Layout:
