@@ -41,6 +41,19 @@ def test_the_real_command_goes_from_a_file_to_one_json_document(study, tmp_path)
     assert json.loads(tuneoff("compare", tmp_path / "out", "--json").stdout) == printed
 
 
+def test_init_asks_for_a_target_that_it_cannot_tell_and_check_shows_the_columns(llama, tmp_path):
+    rows = "".join(f"{at},Parcel {at} is late,{at % 2},{at % 3}\n" for at in range(30))
+    (tmp_path / "rows.csv").write_text(f"id,text,late,lost\n{rows}")
+    init = "init", tmp_path / "rows.csv", "--model", llama, "-o", tmp_path / "study.yaml"
+    asked = tuneoff(*init)
+    assert (asked.exit_code, (tmp_path / "study.yaml").exists()) == (2, False)
+    assert "text: Parcel 0 is late" in asked.stderr
+    assert tuneoff(*init, "--prompt", r"{text} \neq\nLate:", "--target", " {late}").exit_code == 0
+    shown = tuneoff("check", tmp_path / "study.yaml").stdout
+    assert "is late \\neq\nLate:[[" in shown
+    assert "input: text target: late metadata: id unused: lost" in " ".join(shown.split())
+
+
 @pytest.mark.parametrize(
     ("override", "words"),
     [

@@ -25,6 +25,11 @@ ALPACA = [
 ]
 ASKED = [{"role": "user", "content": "sky"}]
 CHATS = [ASKED, [{"role": "system", "content": "Use one word."}, *ASKED]]
+NESTED = [
+    {"ask": {"text": "Sky?"}, "notes": ["It is day.", "No clouds."], "from": ["red", "blue"], "n": 1},
+    {"ask": {"text": "Rose?"}, "notes": None, "from": "['red', 'tan']", "n": 0},
+]
+FIELDS = {"prompt": "{notes} {ask.text} {ask} {n}\n{from|choices}\n", "target": "{n|letter}"}
 SYSTEM = {"system": 'Say "```", {twice}.\nThen stop.'}
 
 
@@ -33,6 +38,7 @@ SYSTEM = {"system": 'Say "```", {twice}.\nThen stop.'}
     [
         pytest.param(ALPACA, SYSTEM, None, id="alpaca"),
         pytest.param(ALPACA, SYSTEM | {"chat": True}, None, id="alpaca as a chat"),
+        pytest.param(NESTED, FIELDS, None, id="nested fields and lists"),
         pytest.param(CHATS, SYSTEM, NO_SYSTEM_TURN, id="no system turn"),
     ],
 )

@@ -10,10 +10,12 @@ from tuneoff.spec import load_study
 from tuneoff.study import draft_study
 from tuneoff.tasks import load_task
 from tuneoff.tasks.reading import Row
+from tuneoff.tasks.source import load_source
 
 import tiny
 
 SHORT = ["train.steps=2", "train.lr=1e-3", "seeds=1", "candidates=[lora]", "generate.max_new_tokens=4"]
+TEMPLATE = "{% for turn in messages %}{{ turn.content }}{{ eos_token }}{% endfor %}"
 FEW_ROWS = ["data.limit.validation=3", "data.limit.test=3"]
 
 
@@ -70,6 +72,51 @@ def test_a_file_is_replaced_only_on_request_and_the_data_never(tmp_path):
         draft_study(data, "acme/model", data, overwrite=True)
 
 
+@pytest.mark.parametrize(
+    ("template", "header", "chat"),
+    [
+        (None, ["text", "label"], False),
+        (TEMPLATE, ["text", "label"], True),
+        (TEMPLATE, ["text", "id"], False),
+    ],
+)
+def test_prompts_go_through_the_chat_template_of_a_model_that_has_one(template, header, chat, tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(tmp_path / "model")
+    draft_study(write_table(tmp_path / "rows.csv", header), str(tmp_path / "model"), tmp_path / "study.yaml")
+    assert load_study(tmp_path / "study.yaml").data.chat == chat
+
+
+@pytest.mark.parametrize(
+    ("file", "inputs", "target", "prompt_has", "reference_starts"),
+    [
+        ("alpaca/instruction-data.json", ["instruction", "input"], "output", "freind", "The spelling of"),
+        ("banking77/train.csv", ["text"], "category", "still waiting", "card_arrival"),
+        ("clinc-banking/train.csv", ["text"], "label", "change the pin", "pin_change"),
+        ("general-text/the-verdict.txt", [], "text", "", "I HAD always"),
+        ("gsm8k/train.jsonl", ["question"], "answer", "sold clips", "Natalia sold 48/2"),
+        ("metamath-format/train.jsonl", ["query"], "response", "sold clips", "Natalia sold 48/2"),
+        ("openai-chat/chat_train.jsonl", [], "messages", "sold clips", "Natalia sold 48/2"),
+        ("openai-chat/stock_toolcall_training.jsonl", ["tools"], "messages", "highest price", "<tool_call>"),
+        ("restaurant8k/train.jsonl", ["userInput", "context"], "slots", "]}\nThere will", '{"people": "5'),
+        ("scitldr/train.jsonl", ["title", "source"], "target", "aspect. Particularly", "We provide"),
+        ("sharegpt/dummy_conversation.json", [], "conversations", "Who are you?", "You too!"),
+    ],
+)
+def test_real_data_gets_the_task_that_its_owner_meant(
+    file, inputs, target, prompt_has, reference_starts, real_data, llama, tmp_path
+):
+    draft_study(real_data / file, str(llama), tmp_path / "study.yaml")
+    data = load_study(tmp_path / "study.yaml").data
+    loaded = load_source(data.train, "train", data)
+    used = {name: role for name, role in loaded.columns.items() if role != "metadata"}
+    assert used == dict.fromkeys(inputs, "input") | {target: "target"}
+    assert prompt_has in loaded.examples[0].prompt
+    assert loaded.examples[0].reference.startswith(reference_starts)
+    assert any(example.alternatives for example in load_task(data).splits["test"]) == ("scitldr" in file)
+
+
 @pytest.fixture(scope="module")
 def smol(tmp_path_factory):
     """A tiny random model with SmolLM2-135M-Instruct's tokenizer and chat template."""
@@ -93,6 +140,8 @@ def smol(tmp_path_factory):
         "metamath-format/train.jsonl",
         "openai-chat/chat_train.jsonl",
         "openai-chat/stock_toolcall_training.jsonl",
+        "restaurant8k/train.jsonl",
+        "scitldr/train.jsonl",
         "sharegpt/dummy_conversation.json",
     ],
 )

@@ -59,7 +59,7 @@ def test_unrecognised_columns_are_listed(row, settings, example):
     [
         (r"{text} Put it in \boxed{}.", r"{label} Put it in \boxed{}."),
         ('{"input": "{ Text }", "n": {"a": 1}}', '{"input": "{label}", "n": {"a": 1}}'),
-        ("{text} {text.__class__} {text[0]} {0} {", "{label} {text.__class__} {text[0]} {0} {"),
+        (r"{text} \url{a.org} {text[0]} {0.5} {", r"{label} \url{a.org} {text[0]} {0.5} {"),
         (r"\boxed{{label}}", r"\boxed{b}"),
         ("{user_note}: {text}", ": {label}"),
     ],
@@ -197,3 +197,164 @@ def test_a_broken_chat_is_named_by_its_line(last, message, example):
 def test_reasoning_opens_the_reply_however_it_is_stored(reply, example):
     chat = example({"messages": [{"role": "user", "content": "3?"}, {"role": "assistant", **reply}]})
     assert chat.turns[-1].content == "<think>\n3 is 2+1.\n</think>\n\nOdd."
+
+
+NESTED = {
+    "a": {"b": [{"c": "x"}, {"c": "y"}], "n": 1.5},
+    "a.n": "flat",
+    "lines": ["It rains.", "We stay in. "],
+    "tags": ["p", "q"],
+    "packed": '{"k": ["v"]}',
+    "right": 1,
+}
+
+
+@pytest.mark.parametrize(
+    ("template", "filled"),
+    [
+        ("{a.b.1.c}", "y"),
+        ("{a.b.c}", "x\ny"),
+        ("{a.b.0}", '{"c": "x"}'),
+        ("{a.n}", "flat"),
+        ("{packed.k.0}", "v"),
+        ("{lines}", "It rains. We stay in."),
+        ("{lines|json}", '["It rains.", "We stay in. "]'),
+        ("{tags}", '["p", "q"]'),
+        ("{tags|joined}", "p q"),
+        ("{tags|choices}", "A. p\nB. q"),
+        ("{right|letter} {right|letter1} {yes|no}", "B A {yes|no}"),
+    ],
+)
+def test_a_template_reaches_into_values_and_writes_them_in_a_style(template, filled, example):
+    assert example(NESTED, prompt=template, target="{right}").prompt == filled
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{a.bb}", "no row has 'bb' there. Did you mean 'b'"),
+        ("{a.b.d}", "no row has 'd' there. Choose from: c"),
+        ("{a.b.2}", "no row has '2' there"),
+        ("{right.real}", "Dots reach only into objects and lists"),
+        ("{tags.__class__}", "no row has '__class__' there"),
+        ("{tags} {userInput.text}", "no such column"),
+        ("{tags|choises}", "no such style. Did you mean 'choices'"),
+        ("{tags|letter}", "'tags' is not the number of a choice"),
+    ],
+)
+def test_a_name_that_matches_nothing_is_refused(template, message, example):
+    with pytest.raises(InputError, match=message):
+        example(NESTED, prompt=template, target="{right}")
+
+
+def test_a_cell_that_spells_too_deep_a_value_stays_text(example):
+    deep = '{"k": ' + "[" * 900 + "]" * 900 + "}"
+    assert example({"question": "q", "choices": deep, "answer": "a"}).target == " a"
+    with pytest.raises(InputError, match="no row has 'k'"):
+        example({"text": deep, "label": "a"}, prompt="{text.k}")
+
+
+CALL, SCHEMA = {"name": "add", "input": {"a": 1}}, TOOL["parameters"]
+IN_PARTS = {
+    "anthropic": {
+        "system": [{"type": "text", "text": "Help."}],
+        "messages": [
+            {"role": "user", "content": [{"type": "text", "value": "1+2?"}]},
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "x", **CALL}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "x", "content": "3"}]},
+            {"role": "assistant", "content": [{"type": "output_text", "text": "Three."}]},
+        ],
+        "tools": [{"name": "add", "input_schema": SCHEMA}],
+    },
+    "bedrock": {
+        "system": [{"text": "Help."}],
+        "messages": [
+            {"role": "user", "content": [{"text": "1+2?"}]},
+            {"role": "assistant", "content": [{"toolUse": {"toolUseId": "x", **CALL}}]},
+            {"role": "user", "content": [{"toolResult": {"toolUseId": "x", "content": [{"json": 3}]}}]},
+            {"role": "assistant", "content": [{"text": "Three."}]},
+        ],
+        "toolConfig": {"tools": [{"toolSpec": {"name": "add", "inputSchema": {"json": SCHEMA}}}]},
+    },
+    "vertex": {
+        "systemInstruction": {"role": "system", "parts": [{"text": "Help."}]},
+        "contents": [
+            {"role": "user", "parts": [{"text": "1+2?"}]},
+            {"role": "model", "parts": [{"functionCall": {"name": "add", "args": {"a": 1}}}]},
+            {"role": "user", "parts": [{"functionResponse": {"name": "add", "response": 3}}]},
+            {"role": "model", "parts": [{"text": "Three."}]},
+        ],
+        "tools": [{"functionDeclarations": [TOOL]}],
+    },
+}
+
+
+@pytest.mark.parametrize("row", IN_PARTS.values(), ids=IN_PARTS)
+def test_a_chat_in_content_parts_is_the_same_chat(row, example):
+    assert example(row) == example(OPENAI)
+
+
+def test_a_reply_that_is_a_list_of_objects_stays_json(example):
+    found = [{"text": "Oslo", "type": "city"}]
+    chat = example(
+        {"messages": [{"role": "user", "content": "Find."}, {"role": "assistant", "content": found}]}
+    )
+    assert json.loads(chat.target) == found
+
+
+RENDERED = {
+    "chatml": "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n"
+    "^A<|im_end|>\n",
+    "llama 3": "<|begin_of_text|><|start_header_id|>system<|end_header_id|>\n\n"
+    "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\nS<|eot_id|>"
+    "<|start_header_id|>user<|end_header_id|>\n\nQ<|eot_id|>"
+    "<|start_header_id|>assistant<|end_header_id|>\n\n^A<|eot_id|><|end_of_text|>",
+    "gemma": "<bos><start_of_turn>system\nS<end_of_turn>\n<start_of_turn>user\nQ<end_of_turn>\n"
+    "<start_of_turn>model\n^A<end_of_turn>\n<eos>",
+    "llama 2": "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nQ [/INST]^ A </s>",
+    "mistral": "<s>[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]Q[/INST]^A",
+    "zephyr": "<|system|>\nS</s>\n<|user|>\nQ</s>\n<|assistant|>\n^A</s>\n",
+    "deepseek": "<｜begin▁of▁sentence｜>S<｜User｜>Q<｜Assistant｜>^A<｜end▁of▁sentence｜>",  # noqa: RUF001
+    "harmony": "<|start|>developer<|message|>S<|end|><|start|>user<|message|>Q<|end|><|start|>assistant"
+    "^<|channel|>final<|message|>A<|return|>",
+}
+
+
+@pytest.mark.parametrize("text", RENDERED.values(), ids=RENDERED)
+def test_rendered_chats_are_read_as_chats(text, example):
+    turns = zip(("system", "user", "assistant"), "SQA", strict=True)
+    chat = example({"messages": [{"role": role, "content": content} for role, content in turns]})
+    prompt, completion = text.split("^")
+    assert example({"text": prompt + completion}) == chat
+    assert example({"prompt": prompt, "completion": completion}) == chat
+    assert example({"question": prompt, "answer": completion}) == chat
+
+
+def test_every_reply_of_a_rendered_text_is_trained_but_only_the_last_after_a_prompt(example):
+    earlier = "[INST] a [/INST] b </s><s>[INST] c [/INST]"
+    assert [turn.trained for turn in example({"text": f"{earlier} d"}).turns] == [False, True, False, True]
+    chat = example({"prompt": earlier, "completion": " d"})
+    assert [turn.trained for turn in chat.turns] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"text": "Put <|im_start|>user before it and <|im_start|>assistant after."}],
+        [{"prompt": "What does <|im_start|>user\n mean?", "completion": " A turn."}],
+        [{"prompt": "Human: Hi\n\nAssistant:", "completion": " Hello"}],
+        [{"text": "[INST] Hi [/INST] Go away", "label": "rude"}],
+        [{"text": "[INST] Hi [/INST] Hello"}, {"text": "A story."}, {"text": "Another."}],
+    ],
+)
+def test_markup_in_an_ordinary_row_stays_text(rows, write, load_whole):
+    task = load_whole(write("a.jsonl", rows))
+    first = task.splits["train"][0]
+    assert not task.prompt_format.chat
+    assert next(iter(rows[0].values())) in first.prompt + first.target
+
+
+def test_a_broken_row_among_rendered_chats_is_named(write, load_whole):
+    rows = [{"text": "[INST] a [/INST] b"}] * 2 + [{"text": "[INST] a"}]
+    with pytest.raises(InputError, match=r"line 3: .*not a whole chat"):
+        load_whole(write("a.jsonl", rows))

@@ -123,7 +123,7 @@ def test_no_text_is_lost_or_turned_into_a_special_token(prepare, prompt, target)
 def test_any_template_is_filled_or_refused(text):
     row = Row("a.csv, line 2", ("text",), ["{text}"])
     with suppress(InputError):
-        filled = parse_template(text, "data.prompt", row, []).fill(row)
+        filled = parse_template(text, "data.prompt", [row], []).fill(row)
         assert set(filled[1::2]) <= {"{text}"}
         assert all(piece in text for piece in filled[::2])
 

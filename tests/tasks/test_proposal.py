@@ -56,6 +56,8 @@ def test_other_splits_are_found_by_name(write):
         ("metamath-format/train.jsonl", 1000, "number", []),
         ("openai-chat/chat_train.jsonl", 449, "number", ["chat_validation.jsonl"]),
         ("openai-chat/stock_toolcall_training.jsonl", 86, "f1", []),
+        ("restaurant8k/train.jsonl", 2049, "json", ["test.jsonl"]),
+        ("scitldr/train.jsonl", 1992, "f1", ["validation.jsonl", "test.jsonl"]),
         ("sharegpt/dummy_conversation.json", 500, "f1", []),
     ],
 )
@@ -63,7 +65,9 @@ def test_a_proposal_for_real_data_passes_the_audit(file, rows, metric, siblings,
     proposal = propose(real_data / file)
     assert (proposal.rows, proposal.metric) == (rows, metric)
     assert [path.name for path in (proposal.validation, proposal.test) if path] == siblings
-    settings = {key: getattr(proposal, key) for key in ("validation", "test", "prompt", "target")}
+    settings = {
+        key: getattr(proposal, key) for key in ("validation", "test", "prompt", "target", "references")
+    }
     task = load_task(DataSettings(train=real_data / file, limit={"train": 200, "test": 200}, **settings))
     tokenizer = tiny.tokenizer()
     report = audit(task, tokenize(task, tokenizer, tmp_path / "t"), tokenizer, get_metric(metric))

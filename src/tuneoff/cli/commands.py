@@ -1,5 +1,6 @@
 """The commands. They import what they need when called, so that `--help` answers at once."""
 
+import re
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +34,8 @@ app = typer.Typer(
 )
 
 DEMO_STUDY = Path(__file__).parent.parent / "demo" / "study.yaml"
+# A shell passes `\n` on as two characters, which also begin some of LaTeX's commands.
+_TYPED_LINE_BREAK = re.compile(r"\\n(?!(?:abla|e|eg|eq|ot|otin|u)\b)")
 
 
 def main() -> None:
@@ -74,6 +77,13 @@ def init(
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The study file.")] = Path(
         "study.yaml"
     ),
+    prompt: Annotated[
+        str | None,
+        typer.Option(metavar="TEMPLATE", help="What the model is given, with {column} for a row's values."),
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="TEMPLATE", help="What it should answer, in the same way.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the study file if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -82,7 +92,8 @@ def init(
     from tuneoff.study import draft_study
 
     with output.guarded(as_json):
-        proposal = draft_study(data, model, out, overwrite=force)
+        prompt, target = (text and _TYPED_LINE_BREAK.sub("\n", text) for text in (prompt, target))
+        proposal = draft_study(data, model, out, prompt=prompt, target=target, overwrite=force)
     show_draft(proposal, out, as_json)
 
 

@@ -10,12 +10,14 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tuneoff.cli import output
+from tuneoff.errors import listed
 from tuneoff.report import format_duration, plain_table, printable
 from tuneoff.study import Audit, Forecast
 from tuneoff.tasks import Proposal
 from tuneoff.telemetry.console import format_bytes
 
 _MOST_CHARACTERS_SHOWN = 1200
+_MOST_COLUMNS_SHOWN = 30
 
 
 def show_draft(proposal: Proposal, path: Path, as_json: bool) -> None:
@@ -23,7 +25,11 @@ def show_draft(proposal: Proposal, path: Path, as_json: bool) -> None:
         output.print_json({"study": str(path), **asdict(proposal)})
         return
     found = f"Wrote {path}: {proposal.rows:,} rows ({proposal.format}), scored with {proposal.metric}."
-    output.show(Text(printable(f"{found}\nNext: tuneoff check {shlex.quote(str(path))}")))
+    output.show(
+        Text(printable(found)),
+        *_column_parts(proposal.roles),
+        Text(printable(f"Next: tuneoff check {shlex.quote(str(path))}")),
+    )
 
 
 def show_audit(audit: Audit, as_json: bool) -> None:
@@ -38,7 +44,16 @@ def show_audit(audit: Audit, as_json: bool) -> None:
         raise typer.Exit(output.BAD_INPUT)
 
 
+def _column_parts(roles: dict[str, str]) -> Iterator[RenderableType]:
+    for role in ("input", "target", "reference", "group", "metadata", "unused"):
+        if names := [name for name in roles if roles[name] == role]:
+            yield Text(printable(f"  {role + ':':<11}{listed(names, most=_MOST_COLUMNS_SHOWN)}"))
+
+
 def _audit_parts(audit: Audit) -> Iterator[RenderableType]:
+    yield Text("The columns of the training data:", "bold")
+    yield from _column_parts(audit.columns)
+    yield ""
     yield Text("The first training example, with its trained tokens in [[brackets]]:", "bold")
     yield Text.assemble(*_marked(audit.examples[0].segments), "\n")
     yield plain_table(
@@ -56,7 +71,7 @@ def _audit_parts(audit: Audit) -> Iterator[RenderableType]:
     )
     yield ""
     yield plain_table(
-        ["candidate", "type", "dtype", "steps", "rate", "trainable parameters"],
+        ["candidate", "type", "dtype", "steps", "learning rate", "trainable parameters"],
         [
             [
                 row.name,
@@ -135,7 +150,7 @@ def show_methods(as_json: bool) -> None:
         return
     rows = [[name, f"{preset.lr:g}", preset.summary] for name, preset in PRESETS.items()]
     output.show(
-        plain_table(["preset", "rate", "what it trains"], rows, left=(0, 2)),
+        plain_table(["preset", "learning rate", "what it trains"], rows, left=(0, 2)),
         Text(f"\nPEFT types, with PEFT's own defaults: {', '.join(usable).lower()}.\n"),
         *(Text(f"Not {name.lower()}: {reason}.") for name, reason in NEEDS_OTHER_INPUTS.items()),
     )

@@ -3,16 +3,23 @@
 Users' text enters it only through `repr`, so it is always a string on one line.
 """
 
-from typing import TYPE_CHECKING
+import inspect
+from typing import TYPE_CHECKING, Any
 
 from tuneoff.exports.source import is_on_hub
 from tuneoff.spec import QUANTIZED, ModelSettings
+from tuneoff.tasks import PromptFormat, fields
 
 if TYPE_CHECKING:
     from tuneoff.exports.companions import Usage
     from tuneoff.exports.write import Written
 
 _BLANK_LINE = repr("\n\n")
+_SAMPLES: dict[str | None, object] = {
+    **{style: ["...", "..."] for style in ("joined", "lines", "choices")},
+    "letter": 0,
+    "letter1": 1,
+}
 
 
 def snippet(written: "Written", base: ModelSettings, repository: str | None) -> str:
@@ -20,7 +27,9 @@ def snippet(written: "Written", base: ModelSettings, repository: str | None) -> 
     argument, example = _question(usage)
     body = [*_prompt_lines(usage), *_generation_lines(usage)]
     lines = [
+        *(["import ast", "import json", "from typing import Any", ""] if usage.prompt_format.fields else []),
         *_loading_lines(written, base, repository),
+        *_field_functions(usage.prompt_format),
         "",
         "",
         f"def answer({argument}):",
@@ -96,15 +105,34 @@ def _question(usage: "Usage") -> tuple[str, object]:
         return "messages", [{"role": "user", "content": "Hello"}]
     if form.is_plain_text:
         return "prompt", "The"
-    return "row", dict.fromkeys((form.pieces_with_input or form.pieces)[1::2], "...")
+    row: dict[str, Any] = {}
+    for name in (form.pieces_with_input or form.pieces)[1::2]:
+        field = form.fields.get(name, fields.Field(name))
+        *outer, last = field.column, *field.path
+        inner = row
+        for key in outer:
+            if not isinstance(inner.get(key), dict):
+                inner[key] = {}
+            inner = inner[key]
+        inner[last] = _SAMPLES.get(field.style, "...")
+    return "row", row
+
+
+def _field_functions(form: PromptFormat) -> list[str]:
+    """The source of the very functions that wrote lists and nested values into the prompts of training."""
+    functions = (fields.unpack, fields.reach, fields.list_choices, fields.write) if form.fields else ()
+    return [f"\n\n{inspect.getsource(function).rstrip()}" for function in functions]
 
 
 def _prompt_lines(usage: "Usage") -> list[str]:
     form, lines = usage.prompt_format, []
     if form.pieces and not form.is_plain_text:
-        lines.append(f"prompt = {_filled(form.pieces)}")
+        lines.append(f"prompt = {_filled(form.pieces, form)}")
     if form.pieces_with_input:
-        lines += ["if row.get('input', '').strip():", f"    prompt = {_filled(form.pieces_with_input)}"]
+        lines += [
+            "if str(row.get('input') or '').strip():",
+            f"    prompt = {_filled(form.pieces_with_input, form)}",
+        ]
     if form.chat and form.pieces:
         lines.append("messages = [{'role': 'user', 'content': prompt}]")
     if form.pieces is None and not usage.has_system_turn:
@@ -125,9 +153,17 @@ def _prompt_lines(usage: "Usage") -> list[str]:
     return lines
 
 
-def _filled(pieces: tuple[str, ...]) -> str:
-    terms = [f"row[{piece!r}]" if at % 2 else repr(piece) for at, piece in enumerate(pieces) if piece]
+def _filled(pieces: tuple[str, ...], form: PromptFormat) -> str:
+    terms = [_value(piece, form) if at % 2 else repr(piece) for at, piece in enumerate(pieces) if piece]
     return " + ".join(terms) or "''"
+
+
+def _value(name: str, form: PromptFormat) -> str:
+    if not (field := form.fields.get(name)):
+        return f"row[{name!r}]"
+    value = f"row.get({field.column!r})" if field.optional else f"row[{field.column!r}]"
+    value = f"reach({value}, {field.path!r})" if field.path else value
+    return f"write({value}, {field.style or 'json'!r})"
 
 
 def _system_lines(system: str, usage: "Usage") -> list[str]:

@@ -8,27 +8,40 @@ from pathlib import Path
 from tuneoff.errors import InputError
 from tuneoff.files import write_text
 from tuneoff.report import printable
+from tuneoff.spec import ModelSettings
 from tuneoff.spec.data import HUB_PREFIX
 from tuneoff.tasks import Proposal, propose
+from tuneoff.tasks.formats import PLAIN_TEXT
 
 _MOST_HELD_OUT_ROWS = {"validation": 500, "test": 2000}
 
 
-def draft_study(data: Path, model: str, path: Path, *, overwrite: bool = False) -> Proposal:
+def draft_study(
+    data: Path,
+    model: str,
+    path: Path,
+    *,
+    prompt: str | None = None,
+    target: str | None = None,
+    overwrite: bool = False,
+) -> Proposal:
     """Write a study to `path` that runs as it stands, and return what was found in the data."""
     if path.exists() and data.exists() and path.samefile(data):
         raise InputError(f"{path} is the data itself. Name another file with -o.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Name another file with -o, or pass --force to replace it.")
-    proposal = propose(data)
+    proposal = propose(data, prompt, target)
+    chat_lines = [] if proposal.format == PLAIN_TEXT else _chat_lines(model, proposal.prompt or "")
     folder = path.absolute().parent
     model = _from(folder, Path(model)) if Path(model).is_dir() else model
+    roles = ", ".join(f"{name} ({role})" for name, role in proposal.roles.items())
     lines = [
-        *_comment(f"{data.name}: {proposal.rows:,} rows, with {', '.join(proposal.columns)}."),
+        *_comment(f"{data.name}: {proposal.rows:,} rows, with {roles}."),
         "# Audit this study with `tuneoff check`, then start it with `tuneoff run`.",
         f"model: {_quoted(model)}",
         "",
         *_data_lines(proposal, data, folder),
+        *chat_lines,
         "",
         *_comment(f"Chosen because {proposal.metric_reason.rstrip('.')}."),
         "# Others: exact, number, math, f1, json, loss, or your own as file.py:function.",
@@ -37,7 +50,7 @@ def draft_study(data: Path, model: str, path: Path, *, overwrite: bool = False) 
         "train:",
         "  steps: 200       # Or `epochs`.",
         "  batch_size: 8",
-        "  lr: auto         # Search for each candidate's own rate. Or a number, or a list to choose from.",
+        "  lr: auto         # Search for each candidate's own learning rate. Or a number, or a list.",
         "",
         "candidates:        # `tuneoff methods` lists them all.",
         "  - lora",
@@ -67,8 +80,27 @@ def _data_lines(proposal: Proposal, data: Path, folder: Path) -> list[str]:
             f"  prompt: {_quoted(proposal.prompt)}",
             f"  target: {_quoted(proposal.target)}",
         ]
+    if proposal.references:
+        lines.append(
+            f"  references: {_quoted(proposal.references)}   # Any of these answers counts as right."
+        )
+    if proposal.group:
+        lines.append(f"  group: {_quoted(proposal.group)}   # Rows that share this value stay in one split.")
     limits = ", ".join(f"{split}: {rows}" for split, rows in _MOST_HELD_OUT_ROWS.items())
     return [*lines, f"  limit: {{{limits}}}   # At most this many rows, as a fixed random sample."]
+
+
+def _chat_lines(model: str, prompt: str) -> list[str]:
+    """Turn `chat` on for a model with a chat template, unless the prompt spells its special tokens itself."""
+    from tuneoff.model import load_tokenizer
+
+    try:
+        tokenizer = load_tokenizer(ModelSettings(name=model))
+    except InputError:  # A study may be drafted far from its model. `check` will name the cause.
+        return ["  # chat: true     # The model could not be read. Set this if it has a chat template."]
+    if not tokenizer.chat_template or any(token in prompt for token in tokenizer.all_special_tokens):
+        return []
+    return ["  chat: true       # Prompts and targets go through the model's chat template."]
 
 
 def _from(folder: Path, path: Path) -> str:

@@ -11,6 +11,10 @@ from tuneoff.tasks.examples import Chat, Role, ToolCall, Turn
 from tuneoff.tasks.reading import Row, fold, parse_cell
 
 MAX_TURNS = 2000
+SYSTEM_COLUMNS = ("system", "system_instruction", "systeminstruction")
+TOOL_COLUMNS = ("tools", "functions", "toolconfig")
+
+Message = dict[str, Any]
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -26,31 +30,35 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
     "observation": "tool",
+    "ipython": "tool",
 }
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _TOOL_NAME = re.compile(r'[^"\\\x00-\x1f]+')
 
 
-def read_chat(row: Row, columns: tuple[str, ...], example_id: str) -> Chat:
-    """The chat in `columns`, of which only the last holds replies to train on."""
-    messages = [
-        (message, column == columns[-1])
-        for column in columns
-        for message in _objects(row, row.value(column), repr(column))
-    ]
-    if len(messages) > MAX_TURNS:
+def read_chat(row: Row, context: list[Message], replies: list[Message], example_id: str) -> Chat:
+    """The chat of these messages, of which the assistant's among `replies` are trained."""
+    if len(context) + len(replies) > MAX_TURNS:
         raise row.error(f"the chat has more than the limit of {MAX_TURNS:,} turns. Split it.")
     reader = _TurnReader(row)
-    turns = tuple(turn for message, trainable in messages for turn in reader.read(message, trainable))
+    turns = tuple(
+        turn
+        for messages, trainable in ((context, False), (replies, True))
+        for message in messages
+        for turn in reader.read(message, trainable)
+    )
     if not any(turn.trained for turn in turns[1:]):
         raise row.error("the chat has no reply to train on. Add an assistant's turn or remove the row.")
-    tools = tuple(
-        row.as_text(tool if "function" in tool else {"type": "function", "function": tool})
-        for column in ("tools", "functions")
-        if row.has(column)
-        for tool in _objects(row, row.value(column), repr(column))
+    return Chat(example_id, with_system(turns, _system(row)), tuple(map(row.as_text, _tools(row))))
+
+
+def role_of(message: Any) -> Role | None:
+    """The role of a message, or None for any other value."""
+    if not isinstance(message, dict):
+        return None
+    return next(
+        (_ROLES.get(fold(str(message[key]))) for key in message if fold(key) in ("role", "from")), None
     )
-    return Chat(example_id, with_system(turns, row.optional_text("system")), tools)
 
 
 def with_system(turns: tuple[Turn, ...], system: str | None) -> tuple[Turn, ...]:
@@ -75,7 +83,7 @@ def up_to_last_reply(chat: Chat) -> Chat:
     return replace(chat, turns=chat.turns[: last + 1])
 
 
-def _objects(row: Row, value: Any, what: str) -> list[dict[str, Any]]:
+def objects_in(row: Row, value: Any, what: str) -> list[dict[str, Any]]:
     """A list of objects, which may be missing, be a single one, or be packed in a string."""
     if isinstance(value, str) and value.strip():
         value = parse_cell(row, value, what)
@@ -83,6 +91,27 @@ def _objects(row: Row, value: Any, what: str) -> list[dict[str, Any]]:
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise row.error(f"{what} must be a list of objects.")
     return items
+
+
+def _system(row: Row) -> str:
+    given = next((row.value(column) for column in SYSTEM_COLUMNS if row.has(column)), None)
+    return read_content(row, given.get("parts", given) if isinstance(given, dict) else given).text
+
+
+def _tools(row: Row) -> Iterator[dict[str, Any]]:
+    """The row's tool definitions, in OpenAI's form."""
+    for column in filter(row.has, TOOL_COLUMNS):
+        for given in objects_in(row, row.value(column), repr(column)):
+            lists = (given.get(key) for key in ("tools", "functionDeclarations", "function_declarations"))
+            for tool in objects_in(row, next(filter(None, lists), given), repr(column)):
+                yield tool if "function" in tool else {"type": "function", "function": _function(tool)}
+
+
+def _function(tool: dict[str, Any]) -> Any:
+    match tool:
+        case {"toolSpec": {"inputSchema": {"json": schema}, **rest}} | {"input_schema": schema, **rest}:
+            return rest | {"parameters": schema}
+    return tool
 
 
 class _TurnReader:
@@ -93,7 +122,7 @@ class _TurnReader:
         self._calls_seen = 0
         self._unanswered: list[tuple[Any, ToolCall]] = []
 
-    def read(self, given: dict[str, Any], trainable: bool) -> Iterator[Turn]:
+    def read(self, given: Message, trainable: bool) -> Iterator[Turn]:
         """The turns of one message: several where a user's message carries tools' results."""
         row = self._row
         message = {fold(key): value for key, value in given.items() if value is not None}
@@ -117,7 +146,7 @@ class _TurnReader:
         answers = self._answered(message.get("tool_call_id")) if role == "tool" else None
         yield Turn(role, content.text, answers=answers)
 
-    def _reply(self, message: dict[str, Any], said: Any, trainable: bool) -> Turn:
+    def _reply(self, message: Message, said: Any, trainable: bool) -> Turn:
         row, weight = self._row, message.get("weight")
         if weight not in (None, 0, 1):
             raise row.error(f"a turn has the weight {weight!r}. Use 0 to skip a reply and 1 to train on it.")
@@ -127,7 +156,7 @@ class _TurnReader:
             "assistant",
             content.text,
             trained=trainable and weight != 0,
-            calls=tuple(self._call(call) for each in calls for call in _objects(row, each, "a tool call")),
+            calls=tuple(self._call(call) for each in calls for call in objects_in(row, each, "a tool call")),
         )
         if turn.trained and not turn.text.strip():
             raise row.error("a reply is empty. Fill it in or remove the row.")

@@ -1,10 +1,11 @@
 """How rows became prompts. It is kept beside the tokens, so that a trained model can be asked alike."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
 from tuneoff.files import read_json, write_json
+from tuneoff.tasks.fields import Field
 
 _FILE = "prompt.json"
 _VERSION = 1
@@ -16,11 +17,13 @@ class PromptFormat:
     """Whether prompts go through the chat template."""
     system: str | None = None
     pieces: tuple[str, ...] | None = None
-    """Text at even places, and the names of columns at odd ones. None where the rows are chats."""
+    """Text at even places, and the names of fields at odd ones. None where the rows are chats."""
     pieces_with_input: tuple[str, ...] | None = None
     """What Alpaca uses instead for a row that has an `input`."""
     own_system: bool = False
     """Whether a row's `system` column follows the study's system prompt."""
+    fields: dict[str, Field] = field(default_factory=dict)
+    """What the names stand for, other than those of a column of text that every row has."""
 
     @property
     def is_plain_text(self) -> bool:
@@ -33,4 +36,8 @@ class PromptFormat:
     def load(cls, folder: Path) -> Self:
         stored = read_json(folder / _FILE)
         pieces, with_input = (stored[key] and tuple(stored[key]) for key in ("pieces", "pieces_with_input"))
-        return cls(stored["chat"], stored["system"], pieces, with_input, stored["own_system"])
+        fields = {
+            name: Field(**each | {"path": tuple(each["path"])})
+            for name, each in stored.get("fields", {}).items()
+        }
+        return cls(stored["chat"], stored["system"], pieces, with_input, stored["own_system"], fields)

@@ -1,0 +1,1 @@
+"""Tell what the columns of a file mean, from their names and a sample of their values."""
