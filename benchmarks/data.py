@@ -1,9 +1,9 @@
-"""Time and peak memory of reading and tokenising MetaMath-sized rows, at two sizes.
+"""CPU time and peak memory of reading, splitting and tokenising MetaMath-sized rows, at two sizes.
 
 python benchmarks/data.py [--rows 40000 400000] [--repeats 3]
 
 The rows are synthetic, with MetaMathQA's four columns, in one JSON array as it is published. Each
-measurement is a fresh process, and the sizes take turns, so a busy machine slows both.
+measurement is a fresh process. A few rows hold an emoji, which makes Python's text four times as large.
 """
 
 import argparse
@@ -33,8 +33,9 @@ def write_rows(path: Path, rows: int) -> None:
     with path.open("w", encoding="utf-8") as file:
         for number in range(rows):
             query, response = prose(QUERY_WORDS), f"{prose(RESPONSE_WORDS)}\nThe answer is: {number % 997}"
+            query += " \N{THINKING FACE}" * (number % 1000 == 999)
             row = {"type": "GSM_AnsAug", "query": query, "original_question": query, "response": response}
-            file.write(("[\n" if number == 0 else ",\n") + json.dumps(row))
+            file.write(("[\n" if number == 0 else ",\n") + json.dumps(row, ensure_ascii=False))
         file.write("\n]\n")
 
 
@@ -45,13 +46,13 @@ def measure(path: Path, model: str) -> dict[str, float]:
     from tuneoff.tasks import audit, get_metric, load_task, tokenize
 
     tokenizer = AutoTokenizer.from_pretrained(model)
-    marks, cpu_start = [time.perf_counter()], time.process_time()
+    marks = [time.process_time()]
     task = load_task(DataSettings(train=path))
-    marks.append(time.perf_counter())
+    marks.append(time.process_time())
     tokenized = tokenize(task, tokenizer, path.with_suffix(".tokens"))
-    marks.append(time.perf_counter())
+    marks.append(time.process_time())
     summaries = audit(task, tokenized, tokenizer, get_metric(task.default_metric)).splits
-    marks.append(time.perf_counter())
+    marks.append(time.process_time())
     # A child starts with its parent's peak, so the parent imports nothing large and holds no rows.
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
@@ -63,7 +64,6 @@ def measure(path: Path, model: str) -> dict[str, float]:
         "tokenise s": marks[2] - marks[1],
         "audit s": marks[3] - marks[2],
         "total s": marks[3] - marks[0],
-        "CPU s": time.process_time() - cpu_start,
         "peak MiB": peak_bytes / 2**20,
     }
 
