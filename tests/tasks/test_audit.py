@@ -85,6 +85,17 @@ def test_no_warning_quotes_a_training_row_or_names_a_folder(target, metric, chec
     assert str(tmp_path) not in warnings
 
 
+def test_an_odd_target_is_not_quoted_in_whichever_split_it_lands(write, tmp_path):
+    rows = labelled("a", 60, lambda at: f"Jo Bloggs {at}" if at < 15 else "XY"[at % 2])
+    task = load_task(DataSettings(train=write("a.jsonl", rows), holdout={"test": 0.4}))
+    report = audit(
+        task, tokenize(task, tiny.tokenizer(), tmp_path / "t"), tiny.tokenizer(), get_metric("exact")
+    )
+    warnings = " ".join(problem.message for problem in report.problems)
+    assert "Unseen labels" in warnings
+    assert "Bloggs" not in warnings
+
+
 def test_held_out_rows_are_measured_against_the_context_and_not_the_training_length(write, tmp_path):
     test = write("test.jsonl", [{"text": "0" * length, "label": "X"} for length in (1, 20, 60)])
     task, tokenizer = (

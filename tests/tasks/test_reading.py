@@ -290,6 +290,7 @@ BROKEN = {
     "cut.xlsx": (workbook(["text"])[:300], "not a readable .xlsx"),
     "old.xls": (b"\xd0\xcf\x11\xe0", "Save it as plain .xlsx"),
     "pointer.csv": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "pasted.csv": (f"```csv\n{CSV}```\n", "line 1: a Markdown code fence"),
     "report.pdf": ("%PDF-1.4", "what kind of file"),
 }
 

@@ -103,6 +103,14 @@ def test_a_test_chat_is_not_trained_inside_a_longer_one(write):
     assert sorted(numbers["train"] + numbers["validation"]) == list(range(3, 13))
 
 
+def test_a_group_stays_on_one_side(write):
+    path = write("a.jsonl", [row | {"customer": at // 5} for at, row in enumerate(rows(200))])
+    task = load_task(DataSettings(train=path, group="customer"))
+    assert straddlers(task, lambda at: at // 5) == []
+    assert sizes(task) == [160, 20, 20]
+    assert all(each.group == str((int(each.id) - 1) // 5) for each in task.splits["test"])
+
+
 def test_training_rows_of_a_held_out_group_are_repeats():
     examples = [example("one", group="x"), example("two", group="y"), example("three")]
     assert repeats(examples, [example("four", group="x"), example("five")]) == [True, False, False]

@@ -194,11 +194,11 @@ def _labels(task: Task) -> Iterator[str]:
         if unseen := [
             each for each, label in zip(task.splits[name], labels, strict=True) if label not in counts
         ]:
-            names = list(dict.fromkeys(repr(example.reference[:60]) for example in unseen))
-            yield (
-                f"Unseen labels, which train lacks: {listed(names, _LABELS_NAMED)}, "
-                f"in {cite([example.id for example in unseen], name)}."
-            )
+            # Rows that were held out come from the training file, and are as private as it is.
+            shown = [] if task.sources[name]["carved"] else unseen
+            names = list(dict.fromkeys(repr(example.reference[:60]) for example in shown))
+            which = f": {listed(names, _LABELS_NAMED)}" if names else ""
+            yield f"Unseen labels, which train lacks{which}, in {cite([each.id for each in unseen], name)}."
 
 
 def _lengths(tokenized: Tokenized, limits: dict[SplitName, int], context: int) -> Iterator[str]:

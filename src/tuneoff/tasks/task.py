@@ -1,7 +1,7 @@
 """The `data` section of a study becomes three splits of examples."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import not_
@@ -53,7 +53,11 @@ class Task:
 
 def load_task(data: DataSettings) -> Task:
     given: dict[SplitName, Source] = {name: source for name in SPLITS if (source := getattr(data, name))}
-    loaded = {name: load_source(source, name, data) for name, source in given.items()}
+    train = load_source(data.train, "train", data)
+    loaded = {
+        name: train if name == "train" else load_source(source, name, data, like=train)
+        for name, source in given.items()
+    }
     whole = {name: each.examples for name, each in loaded.items()}
     notes = [note for each in loaded.values() for note in each.notes]
     whole, overlaps = _without_overlap(whole, data)
@@ -62,13 +66,8 @@ def load_task(data: DataSettings) -> Task:
     }
     if missing := {name: getattr(data.holdout, name) for name in HELD_OUT if name not in given}:
         whole |= hold_out(whole["train"], missing, data.train.path)
-    # A limit at the default's own ceiling, as `init` writes it, asks for nothing.
-    asked, held = data.limit.test or 0, len(whole["test"])
-    if "test" in missing and held < asked != MOST_DEFAULT_ROWS["test"]:
-        notes.append(
-            f"data.limit.test asks for {asked:,} test rows, but {held:,} were held out. "
-            "data.holdout gives more, as a share or a count: `holdout: {test: 0.2}`."
-        )
+    if "test" in missing:
+        notes += _unmet_limit(data.limit.test or 0, len(whole["test"]))
     splits = {
         name: sample(whole[name], getattr(data.limit, name), every_class=name in missing) for name in SPLITS
     }
@@ -80,7 +79,6 @@ def load_task(data: DataSettings) -> Task:
         | {"rows_left_out": left_out[name]}
         for name, each in loaded.items()
     }
-    train = loaded["train"]
     metric, reason = choose_metric(train.examples, plain_text=train.format == PLAIN_TEXT)
     return Task(
         splits={name: splits[name] for name in SPLITS},
@@ -129,6 +127,15 @@ def _without_overlap(given: Splits, data: DataSettings) -> tuple[Splits, list[st
         else:
             notes.append(f"Overlap with {later}: kept {cite(ids, earlier)}. This flatters the {later} score.")
     return splits, notes
+
+
+def _unmet_limit(asked: int, held_out: int) -> Iterator[str]:
+    # A limit at the default's own ceiling, as `init` writes it, asks for nothing.
+    if asked > held_out and asked != MOST_DEFAULT_ROWS["test"]:
+        yield (
+            f"data.limit.test asks for {asked:,} test rows, but {held_out:,} were held out. "
+            "data.holdout gives more, as a share or a count: `holdout: {test: 0.2}`."
+        )
 
 
 def _without_folders(note: str, sources: Iterable[Source]) -> str:

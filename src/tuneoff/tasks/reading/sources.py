@@ -98,6 +98,8 @@ def _read_text_file(request: Request) -> Iterator[Row]:
             reader = read_json
         elif count_expected(start.partition("\n")[0].split("\t"), request.expected) >= 2:
             reader = read_delimited
+    if reader is not read_prose and start.startswith("```"):
+        raise InputError(f"{path}, line 1: a Markdown code fence. Remove its first and last line.")
     if reader is None:
         known = ", ".join([*_BY_SUFFIX, ".parquet", ".xlsx"])
         raise InputError(f"{path}: cannot tell what kind of file this is. Use one of {known}.")
