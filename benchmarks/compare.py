@@ -19,7 +19,18 @@ from pathlib import Path
 import numpy as np
 
 from tuneoff import compare_runs
-from tuneoff.spec import DataRef, GenerateSettings, Method, MetricRef, ModelSettings, RunSpec, TrainSettings
+from tuneoff.spec import (
+    GenerateSettings,
+    Method,
+    MetricRef,
+    ModelSettings,
+    PredictSpec,
+    Pretrained,
+    RunSpec,
+    TokensRef,
+    TrainSettings,
+    TrainSpec,
+)
 from tuneoff.store import Manifest, PlannedCandidate, Prediction, Result, StudyFolder
 
 ITEMS = 1319
@@ -27,17 +38,16 @@ SEEDS = 5
 REPEATS = 3
 SOLUTION = "She sells 16 - 3 - 4 = 9 eggs a day, and makes 9 * 2 = $18.\n" * 5 + "#### 18"
 METRIC = MetricRef(name="number", fingerprint="number", higher_is_better=True)
-BASELINE = RunSpec(
+UNTRAINED = RunSpec(
     name="untrained",
-    role="baseline",
-    seed=0,
-    model=ModelSettings(name="some/model", dtype="float32"),
-    model_digest="model",
-    train=TrainSettings(steps=200, lr=1e-3),
-    generate=GenerateSettings(max_new_tokens=300),
-    data=DataRef(folder="tokens", digest="rows", test_digest="items"),
+    source=Pretrained(
+        model=ModelSettings(name="some/model", dtype="float32"), model_digest="model", backend="auto"
+    ),
+    tokens=TokensRef(folder="tokens", digest="files"),
+    predict=PredictSpec(
+        data_digest="prompts", items_digest="items", generate=GenerateSettings(max_new_tokens=300)
+    ),
     metric=METRIC,
-    backend="auto",
 )
 
 
@@ -51,7 +61,7 @@ def store_study(folder: StudyFolder, runs: int) -> None:
 
     def store(spec: RunSpec) -> str:
         right = (rng.random(ITEMS) < chances).tolist()
-        run = folder.run_named(spec.folder_name)
+        run = folder.job_named(spec.folder_name)
         run.reset(spec)
         run.write_predictions(pair[is_right] for pair, is_right in zip(answers, right, strict=True))
         costs = {"peak_memory_bytes": int(rng.integers(2**30, 2**32)), "train_seconds": rng.uniform(60, 600)}
@@ -61,11 +71,16 @@ def store_study(folder: StudyFolder, runs: int) -> None:
     candidates = []
     for rank in range(1, runs // SEEDS + 1):
         name, method = f"lora-r{rank}", Method(peft_type="LORA", options={"r": rank})
-        spec = BASELINE.model_copy(update={"name": name, "role": "final", "method": method})
-        names = tuple(store(spec.model_copy(update={"seed": seed})) for seed in range(SEEDS))
+        shared = dict(
+            UNTRAINED.source, method=method, train=TrainSettings(steps=200, lr=1e-3), data_digest="rows"
+        )
+        sources = (TrainSpec(**shared, seed=seed) for seed in range(SEEDS))
+        names = tuple(store(UNTRAINED.model_copy(update={"name": name, "source": each})) for each in sources)
         candidates.append(PlannedCandidate(name=name, runs=names))
     folder.write_manifest(
-        Manifest(study={}, metric=METRIC, margin=0.03, baseline=store(BASELINE), candidates=tuple(candidates))
+        Manifest(
+            study={}, metric=METRIC, margin=0.03, baseline=store(UNTRAINED), candidates=tuple(candidates)
+        )
     )
 
 

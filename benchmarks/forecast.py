@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.works import add_study_arguments, tuned, wall_seconds
 from tuneoff import check_study, run_study
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, StudyFolder
 
 MEMORY_TOLERANCE = 0.15
 TIME_TOLERANCE = 0.3
@@ -40,7 +40,7 @@ def judge(study, overrides, out):
     print("| Candidate | Peak GiB | Training, s | Test, s | All its runs, s |\n" + "|---" * 5 + "|")
     planned = StudyFolder(out).read_manifest().candidates
     for said, found, plan in zip(audit.forecast.candidates, comparison.candidates, planned, strict=True):
-        runs = [RunFolder(out / "runs" / name) for name in filter(None, [plan.search, *plan.runs])]
+        runs = [JobFolder(out / "runs" / name) for name in filter(None, [plan.search, *plan.runs])]
         all_runs = (
             (said.search_seconds or 0) + len(plan.runs) * said.run_seconds,
             sum(map(wall_seconds, runs)),

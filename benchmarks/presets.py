@@ -1,8 +1,8 @@
-"""Train every preset for a few steps on a real model, and write the table in docs/methods.md.
+"""Train every preset for a few steps on a real model, and print a row for each.
 
 python benchmarks/presets.py [PRESET ...]
 
-With names, it only prints their rows. It fails if a preset does not lower the validation loss.
+It fails if a preset does not lower the validation loss.
 All runs share this process, so the table holds no times and no memory.
 """
 
@@ -17,13 +17,10 @@ from tuneoff import tasks
 from tuneoff.jobs.execute import execute
 from tuneoff.model import PRESETS
 from tuneoff.spec import load_study
-from tuneoff.store import Result, StudyFolder
+from tuneoff.store import Result, Store, StudyFolder
 from tuneoff.study.plan import make_plan
 from tuneoff.telemetry import read_log
 
-PAGE = Path(__file__).parent.parent / "docs/methods.md"
-START, END = "<!-- benchmarks/presets.py writes this table. -->", "<!-- End of the table. -->"
-COLUMNS = ["Preset", "What trains", "Rate", "Trainable", "Loss before", "After", "Training", "Generation"]
 SETTINGS = [
     "model={name: HuggingFaceTB/SmolLM2-135M, dtype: float32}",
     "data.limit={validation: 6, test: 2}",
@@ -58,23 +55,15 @@ def try_preset(name: str) -> Trial:
     study = load_study(str(files("tuneoff") / "demo/study.yaml"), overrides)
     with tempfile.TemporaryDirectory() as scratch:
         out = StudyFolder(Path(scratch))
-        (candidate,) = make_plan(study, tasks.load_task(study.data), out).candidates
-        if candidate.error:
-            sys.exit(candidate.error)
-        folder = out.run_for(candidate.spec)
-        folder.reset(candidate.spec)
+        plan = make_plan(study, tasks.load_task(study.data), out)
+        if not plan.candidates:
+            sys.exit(plan.problems[-1].message)
+        folder = Store(out).prepare(plan.candidates[0].run)
         result = execute(folder)
         if result.status != "done":
             sys.exit(f"{name}: {result.status}: {result.cause}")
         events = read_log(folder.metrics).events
     return Trial(name, result, next(row["validation_loss"] for row in events if "validation_loss" in row))
-
-
-def write_table(trials: list[Trial]) -> None:
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(START)
-    rows = [table_row(COLUMNS), table_row(["---"] * len(COLUMNS)), *(trial.row for trial in trials)]
-    table = "\n\n".join([START, "\n".join(rows), END])
-    PAGE.write_text(before + table + rest.partition(END)[2], encoding="utf-8")
 
 
 def main() -> None:
@@ -87,8 +76,6 @@ def main() -> None:
     for name in chosen or PRESETS:
         trials.append(trial := try_preset(name))
         print(trial.row, *dict.fromkeys(trial.result.fallbacks.values()), flush=True)
-    if not chosen:
-        write_table(trials)
     if failed := [trial.name for trial in trials if trial.result.validation_loss >= trial.loss_before]:
         sys.exit(f"The loss did not fall for: {', '.join(failed)}")
 

@@ -3,7 +3,7 @@
 python benchmarks/scoring.py DATA_FOLDER
 
 The folder holds graded-gsm8k/outputs.jsonl, graded-boxed/outputs.jsonl and gsm8k/{train,test}.jsonl, as
-docs/scoring.md describes. The two scorers take turns on blocks of outputs, so a busy machine slows both.
+docs/benchmarks.md describes. The two scorers take turns on blocks of outputs, so a busy machine slows both.
 """
 
 import argparse

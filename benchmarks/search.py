@@ -13,6 +13,7 @@ import math
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -31,7 +32,7 @@ MOST_SHARE_OF_STEPS = 0.5
 
 
 def carry_out(spec, out):
-    folder = out.run_for(spec)
+    folder = out.job_named(spec.folder_name)
     if (result := folder.read_result()).status in ("pending", "canceled"):
         folder.reset(spec)
         result = execute(folder)
@@ -51,10 +52,10 @@ def judge(title, candidate, seeds, results_of):
     """Print a row of the table, and return whether all is well."""
 
     def scores_at(rates, seeds):
-        results = {rate: results_of(candidate.finals(rate, seeds)) for rate in rates}
+        results = {rate: results_of(replace(candidate, seeds=seeds).runs(rate)) for rate in rates}
         return {rate: [run.score or 0 for run in runs] for rate, runs in results.items()}  # 0 if it diverged.
 
-    (searched,) = results_of([candidate.search(seeds)])
+    (searched,) = results_of([candidate.search])
     best = chosen = searched.search.lr
     scores = scores_at(sorted({trial.lr for trial in searched.search.trials}), seeds[:1])
     while len(scores[best]) < len(seeds):
@@ -63,7 +64,7 @@ def judge(title, candidate, seeds, results_of):
         best = max(means, key=means.get)
 
     gap, noise = means[best] - means[chosen], seed_noise(scores[best], scores[chosen])
-    exhaustive = len(candidate.rates) * candidate.template.steps  # Widening counts against the search alone.
+    exhaustive = len(candidate.rates.tried) * candidate.training.steps  # Widening counts against the search.
     share = searched.steps / exhaustive
     well = means[best] > 0 and gap <= noise and share <= MOST_SHARE_OF_STEPS
     grid = ", ".join(f"{rate:g}: {mean:.3f}" for rate, mean in means.items())

@@ -22,7 +22,7 @@ from pathlib import Path
 
 from benchmarks.speed.table import WORKS
 from benchmarks.works import wall_seconds
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, StudyFolder
 
 TARGET = 7
 RATES = 5
@@ -66,8 +66,9 @@ def one_scripted_run(run, search):
     from tuneoff.model.examples import Tokens, step_order
     from tuneoff.tasks import Tokenized
 
-    spec = run.read_spec()
-    data = Tokenized.load(StudyFolder.around(run).data(spec.data.folder))
+    job = run.read_spec()
+    spec = job.source
+    data = Tokenized.load(StudyFolder.around(run).data(job.tokens.folder))
     train, validation, test = (data.splits[name] for name in ("train", "validation", "test"))
     order = step_order(train.lengths, spec.train.batch_size, spec.seed, spec.train.bucket_factor)
     steps = list(islice(order, spec.steps))
@@ -82,7 +83,7 @@ def one_scripted_run(run, search):
         trainer.evaluate(rivals.as_dataset(sorted(sample, key=len)))
     with timed("test"):
         model, prompts = trainer.model.merge_and_unload().eval(), list(map(test.prompt, range(len(test))))
-        outputs = rivals.answers(model, spec.generate, prompts, data.stop_token_ids)
+        outputs = rivals.answers(model, job.predict.generate, prompts, data.stop_token_ids)
     texts = trainer.processing_class.batch_decode(outputs, skip_special_tokens=True)
     right = [
         text.strip() == reference.strip() for text, reference in zip(texts, test.references, strict=True)
@@ -97,13 +98,13 @@ def main():
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
         seconds, candidate = ours(steps, Path(scratch))
-        run = RunFolder(Path(candidate["runs"][0]))
+        run = JobFolder(Path(candidate["runs"][0]))
         tried = len({trial["lr"] for trial in candidate["search"]["trials"]})
         print(f"tuneoff: {seconds:.0f} s on {candidate['hardware'][0]}, with {tried} rates tried.")
         for each in sorted(run.path.parent.iterdir()):
-            print(f"  {each.name}: {wall_seconds(RunFolder(each)):.0f} s")
+            print(f"  {each.name}: {wall_seconds(JobFolder(each)):.0f} s")
         print(f"Its first seed scored {run.read_result().score:.3f} at {candidate['lr']:g}.", flush=True)
-        search = RunFolder(next(run.path.parent.glob("*-search-*"))).read_spec()
+        search = JobFolder(next(run.path.parent.glob("*-search-*"))).read_spec()
         parts, score = fresh.submit(one_scripted_run, run, search).result()
     counts = {"imports": 1, "train": RATES + SEEDS, "validate": RATES, "test": SEEDS + 1}
     scripted = sum(count * parts[part] for part, count in counts.items())

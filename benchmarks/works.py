@@ -16,7 +16,7 @@ TUNED = {"clinc-banking": {"steps": 25, "batch_size": 8}, "banking77": {}}
 def data_folder(name):
     folder = Path(os.environ.get("TUNEOFF_TEST_DATA") or "data").resolve() / name
     if not folder.is_dir():
-        sys.exit(f"{folder} is missing. docs/performance.md says what TUNEOFF_TEST_DATA must hold.")
+        sys.exit(f"{folder} is missing. docs/benchmarks.md says what TUNEOFF_TEST_DATA must hold.")
     return folder
 
 

@@ -1,4 +1,4 @@
-# Sort a bank's customer messages into 77 intents. docs/worked-study.md goes through its result.
+# Sort a bank's customer messages into 77 intents. docs/benchmarks.md goes through its result.
 # The data is BANKING77, by PolyAI (Casanueva et al. 2020, CC BY 4.0). Put train.csv and test.csv from
 # banking_data/ of github.com/PolyAI-LDN/task-specific-datasets in a folder banking77 beside this file.
 model: HuggingFaceTB/SmolLM2-135M

@@ -44,7 +44,7 @@ def wait_for(condition, interval=0.005):
 
 def run_in_phase(out, phase, done=0):
     """The folder of a run that has come this far in this phase, if there is one."""
-    for run in StudyFolder(out).runs():
+    for run in StudyFolder(out).jobs():
         if (progress := run.read_progress()) and progress.phase == phase and progress.done >= done:
             return run
     return None

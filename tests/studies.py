@@ -10,7 +10,7 @@ from tuneoff import tasks
 from tuneoff.jobs.execute import execute
 from tuneoff.spec import load_study
 from tuneoff.spec.section import merge
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, Store, StudyFolder
 from tuneoff.study.plan import make_plan
 
 COLOURS = {"sky": "blue", "leaf": "green", "rose": "red"}
@@ -48,14 +48,17 @@ def plan(settings, out):
     return make_plan(loaded, tasks.load_task(loaded.data), StudyFolder(out))
 
 
-def prepared_run(settings, out, seed=0, role="final"):
-    """The folder of the first candidate's run, holding its spec."""
-    candidate = plan(settings, out).candidates[0]
-    assert candidate.error is None, candidate.error
-    spec = candidate.search((seed,)) if role == "search" else candidate.spec.model_copy(update={"seed": seed})
-    folder = StudyFolder(out).run_for(spec)
-    folder.reset(spec)
-    return folder
+def refusal(settings, out):
+    """Why planning refuses the study's candidates."""
+    return " ".join(problem.message for problem in plan(settings, out).problems if problem.level == "error")
+
+
+def prepared_run(settings, out, seed=0, search=False):
+    """The folder of the first candidate's run or search, holding its spec."""
+    planned = plan(settings | {"seeds": [seed]}, out)
+    assert planned.candidates, planned.problems
+    candidate = planned.candidates[0]
+    return Store(StudyFolder(out)).prepare(candidate.search if search else candidate.runs()[0])
 
 
 def run_here(settings, out, seed=0):
@@ -77,4 +80,4 @@ def same_weights(one, other):
 def final_runs(comparison):
     """Of a Comparison or of its JSON."""
     document = comparison if isinstance(comparison, dict) else comparison.to_dict()
-    return [RunFolder(Path(run)) for candidate in document["candidates"] for run in candidate["runs"]]
+    return [JobFolder(Path(run)) for candidate in document["candidates"] for run in candidate["runs"]]

@@ -28,8 +28,8 @@ def test_a_study_runs_on_the_gpu_and_reports_its_costs(study, tmp_path):
         assert 0 < candidate.peak_memory_bytes < 2**28
     lora, full = studies.final_runs(comparison)
     half = "bfloat16" if torch.cuda.get_device_capability() >= (8, 0) else "float16"
-    assert [run.read_spec().model.dtype for run in (lora, full)] == [half, "float32"]
-    assert [run.read_spec().train.amp for run in (lora, full)] == [half, half]
+    assert [run.read_spec().source.model.dtype for run in (lora, full)] == [half, "float32"]
+    assert [run.read_spec().source.train.amp for run in (lora, full)] == [half, half]
     assert comparison.candidates[1].score.mean > comparison.baseline.score.mean
     assert lora.read_result().phases["train"].energy_joules > 0
 
@@ -46,7 +46,7 @@ def test_every_preset_runs_at_the_precision_of_a_new_gpu_and_of_a_t4(
         pytest.skip("needs a GPU with bfloat16")
     settings = study(model=AUTO, candidates=[method], train={"lr": PRESETS[method].lr})
     folder, result = studies.run_here(settings, tmp_path)
-    assert (result.status, folder.read_spec().train.amp) == ("done", half), result.cause
+    assert (result.status, folder.read_spec().source.train.amp) == ("done", half), result.cause
     # A method that waits for the GPU in its forward pass does without graphs, and that is no fault.
     faults = [why for why in result.fallbacks.values() if "synchronizing" not in why]
     assert not any("its check" in why or "differ" in why for why in faults), result.fallbacks

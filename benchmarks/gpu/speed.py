@@ -59,10 +59,10 @@ LOSS_TOLERANCE = 0.02
 OUT_OF_MEMORY = "out of memory"
 
 
-class NoGuesses(Drafter):
+class NoDrafts(Drafter):
     """A random model soon repeats itself, which would flatter speculative decoding."""
 
-    def guesses(self):
+    def draft(self):
         return []
 
 
@@ -100,7 +100,7 @@ def prepare(folder, method="lora", **train):
 
 
 def steps_of(run):
-    return np.arange(STEPS * run.read_spec().train.batch_size).reshape(STEPS, -1).tolist()
+    return np.arange(STEPS * run.read_spec().source.train.batch_size).reshape(STEPS, -1).tolist()
 
 
 def our_training(run):
@@ -109,9 +109,9 @@ def our_training(run):
 
 def plain_training(run):
     spec = run.read_spec()
-    split = Tokenized.load(StudyFolder.around(run).data(spec.data.folder)).splits["train"]
+    split = Tokenized.load(StudyFolder.around(run).data(spec.tokens.folder)).splits["train"]
     batches = [[Tokens.of(split, index) for index in step] for step in steps_of(run)]
-    return rivals.plain_loop(spec, batches, micro_batch_size=16)
+    return rivals.plain_loop(spec.source, batches, micro_batch_size=16)
 
 
 def requests():
@@ -126,19 +126,20 @@ def requests():
 
 def our_generation(folder, **changes):
     with ours.set_up(folder) as run:
-        path = dataclasses.replace(run.generation_path.path, drafter=NoGuesses, **changes)
-        with run.evaluation("test"):
+        path = dataclasses.replace(run.generation_backend.path, drafter=NoDrafts, **changes)
+        with run.evaluating("test"):
             started = time.perf_counter()
             tokens = sum(len(new) for _, new in path.generate(requests(), lambda _: False))
             seconds = time.perf_counter() - started
-    return {"seconds": seconds, "tokens": tokens, "fallbacks": run.findings["fallbacks"]}
+        fallbacks = run.monitor.end_stage("generate").fallbacks
+    return {"seconds": seconds, "tokens": tokens, "fallbacks": fallbacks}
 
 
 @torch.inference_mode()
 def plain_generation(folder):
     """On the bare model, which is as fast as a merged one. A batch ends with its longest answer."""
     spec, asked = folder.read_spec(), sorted(requests(), key=lambda request: len(request.prompt))
-    model, size = rivals.bare_model(spec), spec.generate.batch_size
+    model, size = rivals.bare_model(spec.source), spec.predict.generate.batch_size
 
     def generate(batch, limit):
         ids, mask = (

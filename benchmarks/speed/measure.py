@@ -14,7 +14,7 @@ import torch
 from benchmarks.speed import ours, rivals
 from benchmarks.speed.table import WORKS
 from tuneoff.model.examples import Tokens, step_order
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, StudyFolder
 from tuneoff.tasks import Tokenized
 
 
@@ -33,15 +33,18 @@ def steps_of(spec, split):
 def measure(work, contender, folder, overrides):
     if contender == "prepare":
         return ours.prepare(work, folder, overrides)
-    run = RunFolder(folder / "runs" / ("reference" if contender == "reference" else "fast"))
-    spec = run.read_spec()
-    data = Tokenized.load(StudyFolder(folder).data(spec.data.folder))
+    run = JobFolder(folder / "runs" / ("reference" if contender == "reference" else "fast"))
+    job = run.read_spec()
+    spec = job.source
+    data = Tokenized.load(StudyFolder(folder).data(job.tokens.folder))
     if work.generate:
         prompts = [data.splits["test"].prompt(index) for index in range(len(data.splits["test"]))]
         if contender == "ties":
             return rivals.ties(spec, folder, prompts)
         if contender == "generate":
-            return rivals.generate(spec, folder / "adapter", prompts, data.stop_token_ids)
+            return rivals.generate(
+                spec, job.predict.generate, folder / "adapter", prompts, data.stop_token_ids
+            )
         return ours.generate(run, folder / "adapter", prompts)
     steps = steps_of(spec, data.splits["train"])
     if contender in ("ours", "reference"):

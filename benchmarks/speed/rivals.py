@@ -161,12 +161,12 @@ def merged_model(spec, adapter):
     return PeftModel.from_pretrained(bare_model(spec), adapter).merge_and_unload().eval()
 
 
-def generate(spec, adapter, prompts, stop_ids):
+def generate(spec, settings, adapter, prompts, stop_ids):
     model = merged_model(spec, adapter)
     free_memory()
     peak_memory(reset=True)
     started = time.perf_counter()
-    outputs = answers(model, spec.generate, prompts, stop_ids)
+    outputs = answers(model, settings, prompts, stop_ids)
     seconds = time.perf_counter() - started
     return {
         "seconds": seconds,

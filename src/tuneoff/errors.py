@@ -20,6 +20,16 @@ class DamagedError(InputError):
     """A stored file is not what tuneoff wrote."""
 
 
+class InputChangedError(InputError):
+    """A file that a worker loaded is not the one that the study was planned with."""
+
+    def __init__(self, what: str, detail: str = "") -> None:
+        super().__init__(
+            f"{what} changed after the study was planned{detail}. Nothing that depends on the change was "
+            "stored. Run the same command again."
+        )
+
+
 class MissingExtraError(InputError, ImportError):
     """A feature needs a package that a plain install leaves out."""
 

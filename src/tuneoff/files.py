@@ -105,6 +105,15 @@ def remove(path: Path) -> None:
         _retrying(lambda: path.unlink(missing_ok=True))
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    """Copy a folder whose files never change. They take no more room where the file system has hard links."""
+    try:
+        shutil.copytree(source, target, symlinks=True, copy_function=os.link)
+    except OSError:
+        remove(target)
+        shutil.copytree(source, target, symlinks=True)
+
+
 def _retrying(change: Callable[[], object]) -> None:
     """Retry a rename or a deletion, which Windows denies while a reader or a virus scan has a file open."""
     for seconds in _RETRY_SECONDS:

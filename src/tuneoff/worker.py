@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from tuneoff.errors import InputError
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 10
@@ -24,9 +24,9 @@ def main(arguments: list[str]) -> int:
     A study adds `--study PID`, and the worker then stops when that process asks it to, or dies.
     """
     match arguments:
-        case [path] if (folder := RunFolder(Path(path))).exists():
+        case [path] if (folder := JobFolder(Path(path))).exists():
             return _work(folder)
-        case [path, "--study", pid] if (folder := RunFolder(Path(path))).exists() and pid.isdecimal():
+        case [path, "--study", pid] if (folder := JobFolder(Path(path))).exists() and pid.isdecimal():
             threading.Thread(target=_follow_study, args=(int(pid), folder), daemon=True).start()
             with suppress(KeyboardInterrupt):
                 status = _work(folder)
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
     return 2
 
 
-def _work(folder: RunFolder) -> int:
+def _work(folder: JobFolder) -> int:
     try:
         gc.disable()  # Imports make millions of objects and no garbage.
         from tuneoff.jobs.execute import execute
@@ -54,7 +54,7 @@ def _work(folder: RunFolder) -> int:
     return {"done": 0, "canceled": 130}.get(status, 1)
 
 
-def _follow_study(pid: int, folder: RunFolder) -> None:
+def _follow_study(pid: int, folder: JobFolder) -> None:
     """Turn the study's request to stop into a SIGTERM, and end this process when the study is gone.
 
     It polls, because on Windows no other process can send a signal that lets a handler run, and a thread

@@ -10,7 +10,7 @@ from tuneoff.backends import Chooser, make_probes
 from tuneoff.model import find_preset, resolve_method
 from tuneoff.model.examples import Tokens
 from tuneoff.model.setup import make_trainable
-from tuneoff.spec import GenerateSettings, ModelSettings, RunSpec, TrainSettings
+from tuneoff.spec import GenerateSettings, ModelSettings, TrainSettings, TrainSpec
 
 import tiny
 
@@ -23,9 +23,9 @@ def lively_model(architecture="llama", **overrides):
 
 
 def spec_for(bare, method="lora", options=None, **train):
-    """Only the parts of a run's spec that setting up a model reads."""
+    """Only the parts of a training's spec that setting up a model reads."""
     preset = find_preset(method)
-    return RunSpec.model_construct(
+    return TrainSpec.model_construct(
         seed=0,
         model=ModelSettings(name="tiny", dtype="float32"),
         method=resolve_method(preset, options or {}, bare, STEPS),

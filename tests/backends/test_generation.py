@@ -241,7 +241,7 @@ def test_right_guesses_save_passes_and_wrong_ones_change_nothing(monkeypatch, ar
             super().__init__(prompt)
             self.truth = truths[tuple(prompt)]
 
-        def guesses(self):
+        def draft(self):
             coming = self.truth[len(self._tokens) :][: 7 if len(self.truth) % 2 else 3]
             return coming[:right] + [token ^ 1 for token in coming[right:]]
 
@@ -253,7 +253,7 @@ def test_right_guesses_save_passes_and_wrong_ones_change_nothing(monkeypatch, ar
 
 def test_guesses_keep_to_the_micro_batch():
     class Eager(Drafter):
-        def guesses(self):
+        def draft(self):
             return [1] * 30
 
     loaded, asked, fed = moved("llama"), requests(lengths=(3, 3), limits=(40, 40)), []
@@ -263,5 +263,5 @@ def test_guesses_keep_to_the_micro_batch():
 
 
 def test_a_text_that_repeats_itself_is_guessed_to_go_on_and_a_new_one_is_not():
-    assert Drafter([9, *[1, 2, 3, 4] * 4, 1]).guesses() == [2, 3, 4, 1, 2, 3]  # Right ten times.
-    assert Drafter([9, *[1, 2, 3, 4] * 4, 5]).guesses() == Drafter(range(30)).guesses() == []
+    assert Drafter([9, *[1, 2, 3, 4] * 4, 1]).draft() == [2, 3, 4, 1, 2, 3]  # Right ten times.
+    assert Drafter([9, *[1, 2, 3, 4] * 4, 5]).draft() == Drafter(range(30)).draft() == []

@@ -55,7 +55,7 @@ def test_right_and_wrong_guesses_change_no_output_and_right_ones_save_passes(sha
         texts = [[*request.prompt, *new] for request, new in zip(asked, expected, strict=True)]
 
         class HalfRight(Drafter):
-            def guesses(self):
+            def draft(self):
                 known = len(self._tokens)
                 text = next(text for text in texts if text[:known] == self._tokens)
                 return [*text[known : known + known % 4], 7, 7]

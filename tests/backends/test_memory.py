@@ -5,7 +5,7 @@ from backends import models
 from tuneoff.backends import affordable_tokens, memory, probing
 from tuneoff.backends.fast_loss import PackedLoss
 from tuneoff.backends.reference import PaddedLoss
-from tuneoff.jobs import course
+from tuneoff.jobs import train
 from tuneoff.model import PRESETS
 
 import studies
@@ -58,11 +58,11 @@ def test_every_preset_can_be_measured(method):
 @pytest.mark.parametrize(("free", "cut"), [(10**9, False), (7 * 10**6, True)])
 def test_a_run_says_so_only_where_its_micro_batches_had_to_be_cut(study, tmp_path, monkeypatch, free, cut):
     """On a CPU the size is fixed, so the run is made to ask as it would on an accelerator."""
-    start_training = course.start_training
+    make_trainer = train.make_trainer
     monkeypatch.setattr(memory, "free_bytes", lambda _: free)
     monkeypatch.setattr(
-        "tuneoff.jobs.final.start_training",
-        lambda run, spec: course.fit_micro_batches(run) or start_training(run, spec),
+        "tuneoff.jobs.train.make_trainer",
+        lambda runtime, spec: train.fit_micro_batches(runtime) or make_trainer(runtime, spec),
     )
     _, result = studies.run_here(study(train={"batch_size": 48}), tmp_path)
     assert result.status == "done", result.cause

@@ -1,6 +1,18 @@
 """Stored runs with chosen scores, written through the real store."""
 
-from tuneoff.spec import DataRef, GenerateSettings, Method, MetricRef, ModelSettings, RunSpec, TrainSettings
+from tuneoff.spec import (
+    GenerateSettings,
+    Method,
+    MetricRef,
+    ModelSettings,
+    PredictSpec,
+    Pretrained,
+    RunSpec,
+    SearchSpec,
+    TokensRef,
+    TrainSettings,
+    TrainSpec,
+)
 from tuneoff.store import Manifest, PlannedCandidate, Prediction, Result, StudyFolder
 
 EXACT = MetricRef(name="exact", fingerprint="exact", higher_is_better=True)
@@ -12,22 +24,33 @@ def right(count, of=400):
     return [1.0] * count + [0.0] * (of - count)
 
 
-def store_run(out, name, scores, *, seed=0, metric=EXACT, role="final", test="items", **result):
-    """`scores` is one for each test item, or the status of a run that did not finish."""
-    spec = RunSpec(
-        name=name,
-        role=role,
-        seed=seed,
-        model=ModelSettings(name="some/model", dtype="float32"),
-        model_digest="model",
-        method=Method(peft_type="LORA", options={"target_modules": [name]}),
-        train=TrainSettings(steps=20, lr=1e-3, amp=False),
-        generate=GenerateSettings(max_new_tokens=8),
-        data=DataRef(folder="tokens", digest=test, test_digest=test),
-        metric=metric,
-        backend="auto",
+def store_run(out, name, scores, *, seed=0, metric=EXACT, kind="run", test="items", lr=1e-3, **result):
+    """`scores` is one for each test item, or the status of a run that did not finish.
+
+    `kind` is "run", "untrained" or "search".
+    """
+    base = Pretrained(
+        model=ModelSettings(name="some/model", dtype="float32"), model_digest="model", backend="auto"
     )
-    folder = StudyFolder(out).run_for(spec)
+    training = TrainSpec(
+        **dict(base),
+        seed=seed,
+        method=Method(peft_type="LORA", options={"target_modules": [name]}),
+        train=TrainSettings(steps=20, lr=lr, amp=False),
+        data_digest="rows",
+    )
+    job = {
+        "name": name,
+        "source": base if kind == "untrained" else training,
+        "tokens": TokensRef(folder="tokens", digest="files"),
+    }
+    predict = PredictSpec(data_digest=test, items_digest=test, generate=GenerateSettings(max_new_tokens=8))
+    spec = (
+        SearchSpec(**job, rates=(lr, 3 * lr))
+        if kind == "search"
+        else RunSpec(**job, predict=predict, metric=metric)
+    )
+    folder = StudyFolder(out).job_named(spec.folder_name)
     folder.reset(spec)
     result = {"started_at": "2026-01-02T03:04:05+00:00", "hardware": "A100"} | result
     if scores == "pending":
@@ -58,7 +81,7 @@ def store_study(out, candidates, *, baseline=None, metric=EXACT, margin=0.03, re
         )
         for name, seeds in candidates.items()
     ]
-    untrained = store_run(out, "untrained", baseline or "pending", role="baseline", **shared).path.name
+    untrained = store_run(out, "untrained", baseline or "pending", kind="untrained", **shared).path.name
     manifest = Manifest(study={}, metric=metric, margin=margin, baseline=untrained, candidates=planned)
     StudyFolder(out).write_manifest(manifest)
     return out

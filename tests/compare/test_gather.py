@@ -9,8 +9,7 @@ from compare.stored import LOSS, right, store_run, store_study
 
 from tuneoff import InputError, compare_runs
 from tuneoff.spec import MetricRef
-from tuneoff.store import PlannedCandidate, Rescored, Search, StudyFolder
-from tuneoff.store.scores import read_test_scores
+from tuneoff.store import JobFolder, PlannedCandidate, Search, StudyFolder
 
 F1 = MetricRef(name="f1", fingerprint="f1", higher_is_better=True)
 
@@ -30,7 +29,7 @@ def test_a_copy_of_a_run_is_not_another_seed(tmp_path):
     assert compare_runs(run, shutil.copytree(run, tmp_path / "copy")).candidates[0].seeds == (0,)
 
 
-def test_a_run_named_beside_its_study_is_not_its_own_rival(tmp_path):
+def test_a_job_named_beside_its_study_is_not_its_own_rival(tmp_path):
     store_study(tmp_path, {"a": [right(5)]})
     assert [row.name for row in compare_runs(tmp_path, tmp_path / "runs").candidates] == ["a"]
 
@@ -69,9 +68,18 @@ def test_different_metrics_are_not_ranked(tmp_path):
         compare_runs(*runs)
 
 
+def add_f1(run, *scores):
+    run.add_scores(F1, [run.read_predictions()[0].model_copy(update={"score": each}) for each in scores])
+
+
+def test_too_few_added_scores_are_named(tmp_path):
+    add_f1(run := store_run(tmp_path, "a", [0.0, 0.0]), 1.0)
+    assert "lacks a score" in compare_runs(run.path, metric="f1").candidates[0].cause
+
+
 def test_stored_scores_under_another_metric_are_chosen_by_name(tmp_path):
     run = store_run(tmp_path, "a", [0.0, 0.0])
-    run.add_rescored(Rescored(metric=F1, scores=(0.5, 1.0), parsed=(True, True)))
+    add_f1(run, 0.5, 1.0)
     assert compare_runs(run.path, metric="f1").candidates[0].score.mean == 0.75
     with pytest.raises(InputError, match="rescore"):
         compare_runs(run.path, metric="json")
@@ -79,7 +87,7 @@ def test_stored_scores_under_another_metric_are_chosen_by_name(tmp_path):
 
 def test_runs_named_apart_from_their_study_keep_its_margin_and_its_metric_where_all_have_it(tmp_path):
     folder = StudyFolder(store_study(tmp_path, {"a": [[0.0, 0.0]]}, margin=0.005))
-    folder.runs()[0].add_rescored(Rescored(metric=F1, scores=(0.5, 1.0), parsed=(True, True)))
+    add_f1(folder.jobs()[0], 0.5, 1.0)
     folder.write_manifest(folder.read_manifest().model_copy(update={"metric": F1}))
     comparison = compare_runs(tmp_path / "runs")
     assert (comparison.margin, comparison.metric) == (0.005, "f1")
@@ -96,9 +104,6 @@ DAMAGE = {
     "torn spec": lambda run: (run.path / "spec.json").write_text("[]"),
     "no predictions": lambda run: (run.path / "predictions.jsonl").unlink(),
     "few predictions": lambda run: keep_one_line(run.path / "predictions.jsonl"),
-    "few scores": lambda run: run.add_rescored(
-        Rescored(metric=run.read_spec().metric, scores=(1.0,), parsed=(True,))
-    ),
     "no finite score": lambda run: run.write_predictions(
         [row.model_copy(update={"score": math.nan}) for row in run.read_predictions()]
     ),
@@ -108,7 +113,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_run_fails_its_candidate_alone(tmp_path, damage):
     store_study(tmp_path, {"a": [right(9, of=9)] * 2, "b": [right(5, of=9)] * 2})
-    run = StudyFolder(tmp_path).runs()[0]
+    run = StudyFolder(tmp_path).jobs()[0]
     DAMAGE[damage](run)
     damaged, whole = compare_runs(tmp_path).candidates
     assert (damaged.status, damaged.score, whole.status) == ("failed", None, "done")
@@ -132,7 +137,7 @@ def test_a_run_from_a_newer_release_is_refused_and_not_called_damaged(tmp_path):
 
 def with_search(out, outcome, **result):
     """Gives the study's only candidate a search."""
-    folder, search = StudyFolder(out), store_run(out, "a", outcome, role="search", **result)
+    folder, search = StudyFolder(out), store_run(out, "a", outcome, kind="search", **result)
     manifest = folder.read_manifest()
     planned = PlannedCandidate(name="a", runs=manifest.candidates[0].runs, search=search.path.name)
     folder.write_manifest(manifest.model_copy(update={"candidates": (planned,)}))
@@ -147,7 +152,7 @@ def test_a_candidate_without_final_runs_shares_the_fate_of_its_search(tmp_path, 
 
 def test_a_rate_at_the_edge_is_flagged_and_a_damaged_search_spoils_no_score(tmp_path):
     search = with_search(store_study(tmp_path, {"a": [right(5)]}), [0.0], search=Search(lr=0.1, at_edge=True))
-    assert "best rate, 0.1, is at the edge" in compare_runs(tmp_path).warnings[0]
+    assert "best learning rate, 0.1, is at the edge" in compare_runs(tmp_path).warnings[0]
     (search.path / "result.json").write_text("{")
     comparison = compare_runs(tmp_path)
     assert comparison.candidates[0].status == "done"
@@ -156,7 +161,7 @@ def test_a_rate_at_the_edge_is_flagged_and_a_damaged_search_spoils_no_score(tmp_
 
 def test_a_study_is_compared_while_its_writer_holds_the_folder_and_a_run_is_half_written(tmp_path):
     store_study(tmp_path, {"a": [right(390), "pending"], "b": [right(5)] * 2})
-    (StudyFolder(tmp_path).runs()[1].path / "predictions.jsonl").write_text('{"id": "0", "spl')
+    (StudyFolder(tmp_path).jobs()[1].path / "predictions.jsonl").write_text('{"id": "0", "spl')
     with StudyFolder(tmp_path).claimed():
         comparison = compare_runs(tmp_path)
     assert [row.status for row in comparison.candidates] == ["pending", "done"]
@@ -164,13 +169,14 @@ def test_a_study_is_compared_while_its_writer_holds_the_folder_and_a_run_is_half
 
 
 def test_a_run_that_starts_again_while_it_is_read_is_pending_and_not_damaged(tmp_path, monkeypatch):
-    def cleared_first(run):
+    def cleared_first(run, **options):
         for name in ("result.json", "predictions.jsonl"):
             (run.path / name).unlink()
-        return read_test_scores(run)
+        return read_predictions(run, **options)
 
+    read_predictions = JobFolder.read_predictions
     store_study(tmp_path, {"a": [right(5)]})
-    monkeypatch.setattr("tuneoff.compare.gather.read_test_scores", cleared_first)
+    monkeypatch.setattr(JobFolder, "read_predictions", cleared_first)
     [row] = compare_runs(tmp_path).candidates
     assert (row.status, row.cause) == ("pending", None)
 

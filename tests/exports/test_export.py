@@ -13,12 +13,12 @@ from typer.testing import CliRunner
 from tuneoff import InputError, TuneoffError, compare_runs
 from tuneoff.cli.export import export as export_command
 from tuneoff.exports import export
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 
 
 def runs_of(study, name):
     (row,) = (row for row in compare_runs(study).candidates if row.name == name)
-    return [RunFolder(Path(path)) for path in row.runs]
+    return [JobFolder(Path(path)) for path in row.runs]
 
 
 def test_the_pick_is_exported_with_its_tokenizer_stop_tokens_and_card(finished, tied, colours, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from tokenizers.processors import TemplateProcessing
 
 from tuneoff.exports import export
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, StudyFolder
 from tuneoff.tasks import Tokenized
 
 import tiny
@@ -61,6 +61,6 @@ def test_the_cards_code_writes_the_prompts_of_training(questions, settings, temp
     card["model"].generate = lambda input_ids, **_: given.append(input_ids[0].tolist()) or input_ids
     for question in questions:
         card["answer"](question)
-    tokens = StudyFolder(study).data(RunFolder(Path(exported.run)).read_spec().data.folder)
+    tokens = StudyFolder(study).data(JobFolder(Path(exported.run)).read_spec().tokens.folder)
     assert given == [Tokenized.load(tokens).splits["test"].prompt(at).tolist() for at in range(2)]
     assert [ids.count(1) for ids in given] == [1, 1]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tuneoff import compare_runs
 from tuneoff.exports import export
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 
 STRANGER = r"""
 import contextlib, json, os, pathlib, re, sys
@@ -28,7 +28,7 @@ print(json.dumps(answers))
 
 
 def stored(run):
-    return RunFolder(Path(run)).read_predictions()
+    return JobFolder(Path(run)).read_predictions()
 
 
 def write_chats(path, rows):

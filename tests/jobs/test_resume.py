@@ -80,6 +80,18 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(study, tmp_path, monke
     assert same_weights(folder, run_here(settings, tmp_path / "unbroken")[0])
 
 
+def test_a_sharded_checkpoint_of_format_1_is_not_unpickled(study, tmp_path, monkeypatch):
+    folder = prepared_run(study(train={"steps": 6, "checkpoint_every": 3}), tmp_path)
+    cut_off(folder, monkeypatch, after_steps=4)
+    checkpoints = folder.checkpoints()
+    record = checkpoints.latest()
+    checkpoints.begin()
+    (checkpoints.scratch / ".metadata").touch()
+    checkpoints.commit(record)
+    result = execute(folder)
+    assert (result.status, result.resumed_from_step) == ("done", None)
+
+
 def test_a_checkpoint_from_someone_else_runs_no_code(study, tmp_path, monkeypatch):
     class Trap:
         def __reduce__(self):
@@ -106,8 +118,8 @@ def test_a_signal_lets_the_step_end_and_saves_it(study, tmp_path, monkeypatch, n
 @pytest.mark.parametrize("method", ["lora", "adalora"])
 def test_a_search_that_is_cut_off_again_and_again_decides_the_same(study, tmp_path, monkeypatch, method):
     settings = study(candidates=[method], train={"steps": 20, "lr": "auto", "checkpoint_every": 3})
-    expected = execute(prepared_run(settings, tmp_path / "unbroken", role="search"))
-    folder = prepared_run(settings, tmp_path / "broken", role="search")
+    expected = execute(prepared_run(settings, tmp_path / "unbroken", search=True))
+    folder = prepared_run(settings, tmp_path / "broken", search=True)
     attempts = [cut_off(folder, monkeypatch, after_steps=11)]
     while attempts[-1] is None:
         attempts.append(cut_off(folder, monkeypatch, after_steps=11))

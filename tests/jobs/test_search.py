@@ -2,20 +2,20 @@ import pytest
 
 from tuneoff.files import read_jsonl
 from tuneoff.jobs.execute import execute
-from tuneoff.jobs.run import Run
-from tuneoff.store import StudyFolder
+from tuneoff.jobs.train import Validator
 
-from studies import prepared_run, write_colours
+from studies import prepared_run, refusal, write_colours
 
 
 @pytest.mark.parametrize("method", ["lora", "adalora", "full"])
 def test_a_survivor_carries_on_like_a_lone_run_that_ends_at_the_last_rung(study, tmp_path, method):
     settings = study(candidates=[method], train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2], "eval_every": 1})
-    folder = prepared_run(settings, tmp_path, role="search")
-    search, spec = execute(folder).search, folder.read_spec()
-    short = spec.with_training(lr=search.lr, steps=15, warmup=2).model_copy(update={"role": "final"})
-    alone = StudyFolder(tmp_path).run_for(short)
-    alone.reset(short)
+    folder = prepared_run(settings, tmp_path, search=True)
+    search = execute(folder).search
+    short = study(candidates=[method], train={"steps": 20, "lr": search.lr, "eval_every": 1})
+    alone = prepared_run(short, tmp_path, folder.read_spec().seed)
+    spec = alone.read_spec()
+    alone.reset(spec.model_copy(update={"source": spec.source.with_training(steps=15, warmup=2)}))
     execute(alone)
     losses = {
         row["step"]: row["validation_loss"] for row in read_jsonl(alone.metrics) if "validation_loss" in row
@@ -25,11 +25,13 @@ def test_a_survivor_carries_on_like_a_lone_run_that_ends_at_the_last_rung(study,
 
 
 def test_the_sample_grows_with_the_training_and_is_the_same_for_all_rates(study, tmp_path, monkeypatch):
-    samples, validate = [], Run.validate
-    monkeypatch.setattr(Run, "validate", lambda run, sample: samples.append(sample) or validate(run, sample))
+    samples, validate = [], Validator.__call__
+    monkeypatch.setattr(
+        Validator, "__call__", lambda run, sample: samples.append(sample) or validate(run, sample)
+    )
     data = {"validation": str(write_colours(tmp_path / "validation.csv", rows=200))}
     settings = study(data=data, train={"steps": 20, "batch_size": 40, "lr": [1e-3, 1e-2]})
-    assert execute(prepared_run(settings, tmp_path / "out", role="search")).status == "done"
+    assert execute(prepared_run(settings, tmp_path / "out", search=True)).status == "done"
     assert [len(set(sample)) for sample in samples] == [64, 64, 80, 80, 150, 150]
     assert samples[::2] == samples[1::2]
 
@@ -38,15 +40,15 @@ def test_a_search_that_lost_its_trials_but_not_its_checkpoints_measures_the_same
     study, tmp_path, monkeypatch
 ):
     settings = study(train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2]})
-    unbroken = execute(prepared_run(settings, tmp_path / "unbroken", role="search"))
-    folder, validate = prepared_run(settings, tmp_path / "broken", role="search"), Run.validate
+    unbroken = execute(prepared_run(settings, tmp_path / "unbroken", search=True))
+    folder, validate = prepared_run(settings, tmp_path / "broken", search=True), Validator.__call__
 
     def stopping_at_the_last_rung(run, sample):
-        run.interrupts.asked = len(folder.read_search().trials) == 5
+        run._runtime.monitor.interrupted = len(folder.read_search().trials) == 5
         return validate(run, sample)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "validate", stopping_at_the_last_rung)
+        patch.setattr(Validator, "__call__", stopping_at_the_last_rung)
         assert execute(folder).status == "canceled"
     (folder.path / "search.json").write_text("{")
     resumed = execute(folder)
@@ -54,7 +56,7 @@ def test_a_search_that_lost_its_trials_but_not_its_checkpoints_measures_the_same
 
 
 def test_a_search_keeps_no_weights_sees_no_test_and_reports_no_costs(study, tmp_path):
-    folder = prepared_run(study(train={"steps": 10, "lr": "auto"}), tmp_path, role="search")
+    folder = prepared_run(study(train={"steps": 10, "lr": "auto"}), tmp_path, search=True)
     result = execute(folder)
     assert result.status == "done"
     assert (result.score, result.train_seconds, result.peak_memory_bytes) == (None, None, None)
@@ -67,13 +69,17 @@ def test_a_search_keeps_no_weights_sees_no_test_and_reports_no_costs(study, tmp_
 
 def test_a_rate_that_diverges_does_not_spoil_the_next(study, tmp_path):
     train = {"steps": 10, "lr": [1e-2, 1e30, 1e31], "optimizer": "SGD", "clip_norm": 0}
-    search = execute(prepared_run(study(candidates=["full"], train=train), tmp_path, role="search")).search
+    search = execute(prepared_run(study(candidates=["full"], train=train), tmp_path, search=True)).search
     assert search.trials[0].validation_loss is None
     assert search.lr == 1e-2
 
 
 def test_a_method_whose_loss_does_not_compare_is_chosen_by_the_metric(study, tmp_path):
     settings = study(candidates=["lily"], train={"steps": 5, "lr": [1e-3, 1e-2]})
-    result = execute(prepared_run(settings, tmp_path, role="search"))
+    result = execute(prepared_run(settings, tmp_path, search=True))
     assert result.status == "done", result.cause
     assert all(trial.validation_score is not None for trial in result.search.trials)
+
+
+def test_such_a_method_cannot_be_scored_by_its_loss(study, tmp_path):
+    assert "sees later tokens" in refusal(study(candidates=["lily"], metric="loss"), tmp_path)

@@ -4,7 +4,7 @@ import pytest
 
 from tuneoff.exports.write import write_export
 from tuneoff.jobs.execute import execute
-from tuneoff.store import StudyFolder
+from tuneoff.store import Store, StudyFolder
 
 import studies
 import tiny
@@ -36,9 +36,8 @@ SWEEP = [
 ]
 
 
-def planned(family, method, colours, folder):
-    settings = studies.study(tiny.save(folder / "model", family), colours, candidates=[method])
-    return studies.plan(settings, folder / "study").candidates[0]
+def settings_for(family, method, colours, folder):
+    return studies.study(tiny.save(folder / "model", family), colours, candidates=[method])
 
 
 @pytest.mark.parametrize(
@@ -50,22 +49,24 @@ def planned(family, method, colours, folder):
     ],
 )
 def test_a_method_finishes_and_its_export_repeats_the_run(family, method, colours, tmp_path):
-    candidate = planned(family, method, colours, tmp_path)
-    assert candidate.error is None
-    run = StudyFolder(tmp_path / "study").run_for(candidate.spec)
-    run.reset(candidate.spec)
+    (candidate,) = studies.plan(
+        settings_for(family, method, colours, tmp_path), tmp_path / "study"
+    ).candidates
+    run = Store(StudyFolder(tmp_path / "study")).prepare(candidate.run)
     result = execute(run)
     assert result.status == "done", result.cause
     assert result.trainable_parameters == candidate.parameters.trainable
 
     for merge in (False, True) if method in ("lora", "qlora", "ia3") else (False,):
         (out := tmp_path / f"export-{merge}").mkdir()
-        assert write_export(run, candidate.spec.model, out, merge=merge, metric=None).check.outputs == 6
+        assert write_export(run, candidate.training.model, out, merge=merge, metric=None).check.outputs == 6
 
 
 @pytest.mark.parametrize(("family", "method"), REFUSED)
 def test_a_method_that_would_fail_is_refused_with_the_reason(family, method, colours, tmp_path):
-    assert REFUSED[family, method] in planned(family, method, colours, tmp_path).error
+    assert REFUSED[family, method] in studies.refusal(
+        settings_for(family, method, colours, tmp_path), tmp_path / "study"
+    )
 
 
 def test_a_run_whose_flops_cannot_be_counted_finishes(study, tmp_path, monkeypatch, caplog):

@@ -67,7 +67,7 @@ def test_a_candidate_that_sets_only_its_rate_keeps_the_studys_weight_decay(study
         train={"optimizer_options": {"weight_decay": 0.3}},
         candidates=[{"method": "lora", "train": {"lr": 0.5}}],
     )
-    spec = studies.prepared_run(settings, tmp_path).read_spec()
+    spec = studies.prepared_run(settings, tmp_path).read_spec().source
     (group,) = make_optimizer(torch.nn.Linear(1, 1), spec.train, spec.lr).param_groups
     assert (group["lr"], group["weight_decay"]) == (0.5, 0.3)
 

@@ -111,13 +111,15 @@ def test_a_bitsandbytes_checkpoint_is_never_taken_for_another_type(
     nf4, colours, tmp_path, candidate, message
 ):
     settings = studies.study(nf4, colours, model={"dtype": "int4"}, candidates=[candidate])
-    assert message in studies.plan(settings, tmp_path).candidates[0].error
+    assert message in studies.refusal(settings, tmp_path)
 
 
 def test_qlora_does_not_quantize_a_second_time(tmp_path, colours):
     save_fp8(tmp_path / "model")
-    plan = studies.plan(studies.study(tmp_path / "model", colours, candidates=["qlora"]), tmp_path / "study")
-    assert "holds fp8 weights, which cannot be quantized again to int4" in plan.candidates[0].error
+    refusal = studies.refusal(
+        studies.study(tmp_path / "model", colours, candidates=["qlora"]), tmp_path / "study"
+    )
+    assert "holds fp8 weights, which cannot be quantized again to int4" in refusal
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from backends.models import spec_for, untrained
 
 from tuneoff.errors import InputError
 from tuneoff.model import load_skeleton, validate_generation, validate_method
-from tuneoff.spec import GenerateSettings, MetricRef, ModelSettings
+from tuneoff.spec import GenerateSettings, ModelSettings
 
 
 @pytest.mark.parametrize(
@@ -38,10 +38,9 @@ def vet(llama):
     model = ModelSettings(name=str(llama))
     skeleton = load_skeleton(model)
 
-    def vet(method, options=None, metric="exact", **train):
-        metric = MetricRef(name=metric, fingerprint=metric, higher_is_better=True)
+    def vet(method, options=None, **train):
         spec = spec_for(skeleton, method, options, **train)
-        return validate_method(spec.model_copy(update={"model": model, "metric": metric}), skeleton)
+        return validate_method(spec.model_copy(update={"model": model}), skeleton)
 
     return vet
 
@@ -83,7 +82,6 @@ def test_only_the_adapted_layers_limit_an_option(vet):
         ("prefix-tuning", {"activation_checkpointing": True}, "cannot use activation checkpointing"),
         ("lora", {"prefix_text": "the sky"}, "is for prefix tuning"),
         ("prefix-tuning", {"prefix_text": "the sky"}, "too few to fill a prefix of 20"),
-        ("lily", {"metric": "loss"}, "sees later tokens"),
     ],
 )
 def test_settings_that_a_method_cannot_honour_are_refused(vet, method, settings, message):

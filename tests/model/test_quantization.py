@@ -55,7 +55,7 @@ def test_int4_is_nf4_unless_fp4_is_named(llama, given, expected):
 
 def test_a_qlora_run_records_its_code_book(study, tmp_path):
     settings = study(candidates=["qlora"], train={"lr": 0.01})
-    model = studies.prepared_run(settings, tmp_path).read_spec().model
+    model = studies.prepared_run(settings, tmp_path).read_spec().source.model
     assert (model.dtype, model.quant_type) == ("int4", "nf4")
 
 

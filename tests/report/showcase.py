@@ -50,7 +50,7 @@ def searched(out, name, trials, lr, *, at_edge=False):
     """The folder name of a search. Each trial is a rate, a step and a loss."""
     found = [Trial(lr=rate, step=step, validation_loss=loss) for rate, step, loss in trials]
     search = Search(trials=found, lr=lr, at_edge=at_edge)
-    return store_run(out, name, [0.0], role="search", search=search).path.name
+    return store_run(out, name, [0.0], kind="search", search=search).path.name
 
 
 def showcase(out, last_name="prompt"):
@@ -65,7 +65,7 @@ def showcase(out, last_name="prompt"):
         search = searched(out, name, trials, lr, at_edge=name == last_name)
         candidates.append(PlannedCandidate(name=name, runs=runs, search=search))
     candidates.append(PlannedCandidate(name="huge", runs=[store_run(out, "huge", "out_of_memory").path.name]))
-    baseline = answered(out, "untrained", _answers(0.08, random.Random(9), "?"), role="baseline")
+    baseline = answered(out, "untrained", _answers(0.08, random.Random(9), "?"), kind="untrained")
     manifest = Manifest(
         study={"model": {"name": "some/model"}, "seeds": [0, 1, 2]},
         metric=EXACT,

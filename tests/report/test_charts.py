@@ -50,7 +50,7 @@ def test_candidates_that_differ_only_in_rate_are_joined(tmp_path):
     for name, method, lr in (("fast", "a", 1e-2), ("slow", "a", 1e-4), ("other", "b", 1e-3)):
         folder = store_run(tmp_path / name, method, right(3, of=9))
         spec, kept = folder.read_spec(), (folder.read_predictions(), folder.read_result())
-        folder.reset(spec.with_training(lr=lr).model_copy(update={"name": name}))
+        folder.reset(spec.model_copy(update={"name": name, "source": spec.source.with_training(lr=lr)}))
         folder.write_predictions(kept[0])
         folder.write_result(kept[1])
     [chart] = charts("rates", *sorted(tmp_path.iterdir()), out=tmp_path).values()

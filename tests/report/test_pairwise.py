@@ -9,7 +9,6 @@ from tuneoff.report import save_report, write_report
 from tuneoff.report.answers import OUTCOMES
 from tuneoff.report.document import Document
 from tuneoff.spec import MetricRef, load_study
-from tuneoff.store import Rescored
 
 
 def duels(*paths, **options):
@@ -62,8 +61,9 @@ def test_under_the_loss_the_lower_gains_and_nothing_is_called_wrong(tmp_path):
 
 def test_a_named_metric_uses_its_own_scores(tmp_path):
     f1 = MetricRef(name="f1", fingerprint="f1", higher_is_better=True)
-    answered(tmp_path, "a", [1, 1]).add_rescored(Rescored(metric=f1, scores=(0.5, 1), parsed=(True, True)))
-    answered(tmp_path, "b", [0, 0]).add_rescored(Rescored(metric=f1, scores=(1, 1), parsed=(True, True)))
+    for name, own, others in (("a", [1, 1], (0.5, 1)), ("b", [0, 0], (1, 1))):
+        run = answered(tmp_path, name, own)
+        run.add_scores(f1, [run.read_predictions()[0].model_copy(update={"score": each}) for each in others])
     assert duels(tmp_path, metric=EXACT.name).names == ("a", "b")
     found = duels(tmp_path, metric="f1")
     assert (found.names, by_fate(found.gained[0][1])) == (("b", "a"), {"partly right": 1})

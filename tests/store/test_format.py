@@ -1,15 +1,31 @@
-"""`format-1` is a study as version 1 stored it. Every later release must open it as it is."""
+"""The `format-1` folders are studies as version 1 stored them. Every later release must open them."""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+from pydantic import TypeAdapter
 
-from tuneoff import InputError, compare_runs, rescore, write_report
-from tuneoff.store import Result, RunFolder, StudyFolder
+from tuneoff import InputError, compare_runs, export, rescore, run_study, write_report
+from tuneoff.spec import JobSpec
+from tuneoff.store import JobFolder, Result
+from tuneoff.store.versioned import FORMAT_VERSION
 from tuneoff.tasks import Tokenized
 from tuneoff.telemetry import read_metrics
+
+FIGURES = (
+    "name",
+    "status",
+    "lr",
+    "forgetting",
+    "train_seconds",
+    "test_seconds",
+    "peak_memory_bytes",
+    "checkpoint_bytes",
+    "backend",
+    "search",
+)
 
 
 @pytest.fixture
@@ -35,22 +51,66 @@ def test_version_1_opens_whole(stored):
     assert rescore(stored, "f1").metric == "f1"
 
 
-def test_version_1_keeps_its_run_ids_so_nothing_trains_again(stored):
-    runs = StudyFolder(stored).runs()
-    assert [run.read_spec().folder_name for run in runs] == [run.path.name for run in runs]
-    assert len(runs) == 4
+@pytest.fixture
+def inputs(tmp_path):
+    """A study file with its model and data, its folder `out`, and what the release printed for it."""
+    return shutil.copytree(Path(__file__).parent / "format-1-with-inputs", tmp_path / "inputs")
 
 
-def keys_of(record):
-    return {key: keys_of(value) for key, value in record.items()} if isinstance(record, dict) else None
+def figures(document):
+    rows = [*document["candidates"], document["baseline"]]
+    return [{key: row[key] for key in FIGURES} | {"score": row["score"]["mean"]} for row in rows]
 
 
-def test_a_new_key_in_a_spec_needs_a_new_version_or_an_earlier_release_would_call_it_damaged(stored):
-    run = StudyFolder(stored).runs()[0]
-    before = json.loads((run.path / "spec.json").read_text())
-    run.reset(run.read_spec())
-    after = json.loads((run.path / "spec.json").read_text())
-    assert after["format_version"] > 1 or keys_of(after) == keys_of(before)
+def printed_by_the_release(inputs):
+    return figures(json.loads((inputs / "compared.json").read_text()))
+
+
+def test_version_1_gives_the_same_scores_and_costs_and_exports(inputs):
+    before = {path: path.read_bytes() for path in inputs.rglob("*") if path.is_file()}
+    assert compare_runs(inputs / "out").metric == "f1"  # It was rescored.
+    assert figures(compare_runs(inputs / "out", metric="exact").to_dict()) == printed_by_the_release(inputs)
+    exported = export(inputs / "out", inputs / "export", candidate="lora", base=inputs / "model")
+    assert exported.check.outputs == 9
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+@pytest.mark.parametrize("lost", ["nothing", "data"])
+def test_version_1_has_nothing_to_do_when_it_is_run_again(inputs, workers_here, lost):
+    shutil.rmtree(inputs / "out" / lost, ignore_errors=True)
+    for _ in range(2):
+        comparison = run_study(inputs / "study.yaml", inputs / "out")
+        assert figures(comparison.to_dict()) == printed_by_the_release(inputs)
+    assert workers_here == []
+    assert (
+        export(inputs / "out", inputs / "export", candidate="lora", base=inputs / "model").check.outputs == 9
+    )
+
+
+def test_version_1_predicts_more_test_rows_with_its_stored_weights(inputs, workers_here, monkeypatch):
+    monkeypatch.delattr("tuneoff.train.trainer.Trainer.take_step")
+    comparison = run_study(inputs / "study.yaml", inputs / "out", overrides=["data.limit.test=12"])
+    assert workers_here == ["untrained", "lora seed 0", "ia3 seed 0"]
+    for row, before in zip(comparison.candidates, printed_by_the_release(inputs), strict=False):
+        assert (row.status, row.train_seconds, row.forgetting) == (
+            "done",
+            before["train_seconds"],
+            before["forgetting"],
+        )
+        assert JobFolder(Path(row.runs[0])).read_result().test_items == 12
+
+
+def keys_of(model):
+    schema = TypeAdapter(model).json_schema()
+    return {
+        name: sorted(part["properties"]) for name, part in schema["$defs"].items() if "properties" in part
+    }
+
+
+def test_a_new_key_in_a_spec_needs_a_new_version():
+    """A release calls a spec with an unknown key damaged. Once this version is released, its file stays."""
+    pinned = Path(__file__).with_name(f"spec-keys-{FORMAT_VERSION}.json")
+    assert keys_of(JobSpec) == json.loads(pinned.read_text())
 
 
 @pytest.mark.parametrize(
@@ -64,6 +124,6 @@ def test_a_newer_format_is_refused_with_the_cure(stored, pattern):
 
 
 def test_a_number_that_is_not_finite_reads_back_from_strict_json(tmp_path):
-    RunFolder(tmp_path).write_result(Result(status="done", forgetting=float("inf")))
+    JobFolder(tmp_path).write_result(Result(status="done", forgetting=float("inf")))
     json.loads((tmp_path / "result.json").read_text(), parse_constant=pytest.fail)
-    assert RunFolder(tmp_path).read_result().forgetting == float("inf")
+    assert JobFolder(tmp_path).read_result().forgetting == float("inf")

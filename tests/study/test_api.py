@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from tuneoff import InputError, check_study, compare_runs, prepare_study, run_study
+from tuneoff.jobs import train
 from tuneoff.jobs.execute import execute
-from tuneoff.model import runs
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, StudyFolder
 
 from studies import final_runs, write_colours
 
@@ -25,13 +25,13 @@ def test_finalists_train_at_the_chosen_rate_on_seeds_that_the_search_never_used(
 ):
     comparison = run_study(study(train={"lr": "auto", "steps": 10}, seeds=[1_000_003, 4]), tmp_path)
     (lora,) = comparison.candidates
-    specs = {run.read_spec().label: run.read_spec() for run in StudyFolder(tmp_path).runs()}
+    specs = {run.read_spec().label: run.read_spec() for run in StudyFolder(tmp_path).jobs()}
     assert workers_here == ["untrained", "lora search", "lora seed 4", "lora seed 1000003"]
     assert specs["lora search"].seed not in lora.seeds
     best = min(
         (trial for trial in lora.search.trials if trial.step == 7), key=lambda trial: trial.validation_loss
     )
-    assert lora.lr == best.lr == specs["lora seed 4"].lr
+    assert lora.lr == best.lr == specs["lora seed 4"].source.lr
 
 
 @pytest.mark.parametrize(("metric", "comparable"), [("exact", True), ("loss", False)])
@@ -67,11 +67,11 @@ def test_a_moved_folder_with_moved_inputs_has_nothing_to_do(study, llama, colour
 
 def test_a_failure_stays_in_the_table_until_it_is_retried(study, tmp_path, workers_here, monkeypatch):
     settings = study(candidates=["lora", "ia3"])
-    save_weights = runs.final.save_weights
+    save_weights = train.save_weights
     with monkeypatch.context() as patch:
         patch.setattr(
-            "tuneoff.jobs.final.save_weights",
-            lambda run, folder: 1 / 0 if run.spec.name == "lora" else save_weights(run, folder),
+            "tuneoff.jobs.train.save_weights",
+            lambda runtime, folder: 1 / 0 if "lora" in folder.parent.name else save_weights(runtime, folder),
         )
         run_study(settings, tmp_path)
     comparison = run_study(settings, tmp_path)
@@ -125,9 +125,9 @@ def test_no_secret_of_the_environment_is_stored(study, tmp_path, workers_here, m
 def test_prepared_runs_come_in_rounds_and_make_a_whole_study(study, tmp_path, workers_here):
     settings, rounds = study(train={"lr": [1e-3, 1e-2]}), []
     while folders := prepare_study(settings, tmp_path):
-        rounds.append([RunFolder(folder).read_spec().label for folder in folders])
+        rounds.append([JobFolder(folder).read_spec().label for folder in folders])
         for folder in folders:
-            execute(RunFolder(folder))
+            execute(JobFolder(folder))
     assert rounds == [["untrained", "lora search"], ["lora seed 0"]]
     assert run_study(settings, tmp_path).candidates[0].status == "done"
     assert not workers_here

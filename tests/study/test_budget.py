@@ -1,10 +1,10 @@
-"""Paces are given here, so that the expected times can be worked out by hand."""
+"""Timings are given here, so that the expected times can be worked out by hand."""
 
 import pytest
 
 from tuneoff import InputError, run_study
 from tuneoff.jobs.execute import execute
-from tuneoff.store import Result, StudyFolder, Timings
+from tuneoff.store import Result, Store, StudyFolder, Timings
 from tuneoff.study.budget import parse_duration
 from tuneoff.study.forecast import Cuts, Forecaster
 
@@ -13,7 +13,9 @@ from studies import final_runs, plan
 # A second a step, and nothing else takes any time.
 MEASURED = Result(
     status="done",
-    pace=Timings(start_seconds=0, step_seconds=1, resume_seconds=0, resume_bytes=1, loss_seconds_per_token=0),
+    timings=Timings(
+        start_seconds=0, step_seconds=1, resume_seconds=0, resume_bytes=1, loss_seconds_per_token=0
+    ),
 )
 
 
@@ -22,8 +24,8 @@ def settings(study, tmp_path):
     """Its forecasts are stored already. Whole, it takes 2 x (46 for the search + 5 x 20) = 292 seconds."""
     settings = study(candidates=["lora", "adalora"], train={"steps": 20, "lr": "auto"}, seeds=5)
     for candidate in plan(settings, tmp_path).candidates:
-        folder = StudyFolder(tmp_path).run_for(candidate.forecast())
-        folder.reset(candidate.forecast())
+        folder = Store(StudyFolder(tmp_path)).folder(candidate.profile)
+        folder.reset(candidate.profile)
         folder.write_result(MEASURED)
     return settings
 
@@ -49,13 +51,13 @@ def test_a_warm_up_given_in_steps_is_cut_with_them(study, tmp_path):
 @pytest.mark.parametrize(("method", "generates"), [("lora", False), ("lily", True)])
 def test_a_method_that_validates_by_generating_is_charged_for_it(study, tmp_path, method, generates):
     planned, out = plan(study(candidates=[method]), tmp_path), StudyFolder(tmp_path)
-    folder = out.run_for(spec := planned.candidates[0].forecast())
+    folder = Store(out).folder(spec := planned.candidates[0].profile)
     folder.reset(spec)
-    pace = execute(folder).pace
+    timings = execute(folder).timings
 
     def run_seconds(generation_start_seconds):
-        slowed = pace.model_copy(update={"generation_start_seconds": generation_start_seconds})
-        measured = {method: Result(status="done", pace=slowed)}
+        slowed = timings.model_copy(update={"generation_start_seconds": generation_start_seconds})
+        measured = {method: Result(status="done", timings=slowed)}
         return Forecaster(planned, measured, out, 1).forecast().candidates[0].run_seconds
 
     assert run_seconds(100) - run_seconds(0) == pytest.approx(200 if generates else 100)
@@ -84,7 +86,7 @@ def test_a_study_resumes_to_the_same_plan_on_more_devices(settings, tmp_path, wo
 
 
 def test_a_candidate_that_could_not_be_timed_is_not_taken_to_be_free(settings, tmp_path, workers_here):
-    folder = StudyFolder(tmp_path).runs()[0]
+    folder = StudyFolder(tmp_path).jobs()[0]
     folder.write_result(Result(status="failed", cause="It broke."))
     with pytest.raises(InputError, match=r"adalora failed before it could be timed\. It broke"):
         run_study(settings, tmp_path, budget="1h")
@@ -94,7 +96,7 @@ def test_a_candidate_that_could_not_be_timed_is_not_taken_to_be_free(settings, t
 def test_the_search_is_given_up_last(settings, tmp_path, workers_here):
     comparison = run_study(settings, tmp_path, budget="1m")
     assert [(row.lr, row.search) for row in comparison.candidates] == [(1e-3, None), (5e-3, None)]
-    assert any("untuned rate" in warning for warning in comparison.warnings)
+    assert any("untuned learning rate" in warning for warning in comparison.warnings)
 
 
 def test_a_budget_that_cannot_be_met_is_refused_before_any_run(settings, tmp_path, workers_here):

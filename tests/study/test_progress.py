@@ -4,8 +4,8 @@ import pytest
 from rich.console import Console
 
 from tuneoff.store import Progress, Result
-from tuneoff.study.estimate import Estimate
 from tuneoff.study.progress import Display
+from tuneoff.study.time_left import TimeLeft
 
 from studies import plan
 
@@ -13,12 +13,12 @@ from studies import plan
 @pytest.fixture
 def specs(study, tmp_path):
     candidate = {"name": "[red]lora", "method": "lora"}
-    return plan(study(candidates=[candidate]), tmp_path).candidates[0].finals(1e-3, (0, 1, 2))
+    return plan(study(candidates=[candidate], seeds=3), tmp_path).candidates[0].runs()
 
 
 def test_time_left_comes_from_the_pace_at_first_and_then_from_whole_runs(specs):
     now = 0
-    estimate = Estimate(lambda: now)
+    estimate = TimeLeft(lambda _: 1, lambda: now)
     estimate.start(specs[0])
     assert estimate.seconds_left(specs[1:]) is None
     for done in (10, 20):
@@ -34,7 +34,7 @@ def test_time_left_comes_from_the_pace_at_first_and_then_from_whole_runs(specs):
 
 def test_the_first_few_outputs_of_a_test_do_not_set_the_pace(specs):
     now = 0
-    estimate = Estimate(lambda: now)
+    estimate = TimeLeft(lambda _: 1, lambda: now)
     estimate.start(specs[0])
     now = 60
     estimate.finish(specs[0], typical=True)
@@ -53,7 +53,7 @@ def test_a_terminal_gets_a_live_line_and_a_log_plain_ones(specs, terminal, monke
     monkeypatch.setattr("tuneoff.study.progress._PLAIN_INTERVAL_SECONDS", 0)
     shown = io.StringIO()
     with Display(Console(file=shown, force_terminal=terminal, _environ={"TERM": "xterm"})) as display:
-        display.expect(specs)
+        display.expect(specs[1:])
         display.start(specs[0])
         for done in (1, 2):
             display.update({specs[0].id: Progress(phase="train", done=done, total=9)})

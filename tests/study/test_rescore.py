@@ -5,7 +5,7 @@ import pytest
 
 from tuneoff import InputError, compare_runs, rescore, run_study
 from tuneoff.report.answers import read_answers
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def folder(study, workers_here, tmp_path_factory, tmp_path):
     stored = tmp_path_factory.getbasetemp() / "to-rescore"
     if not stored.exists():
         comparison = run_study(study(train={"lr": 1e-3}), stored, quiet=True)
-        run = RunFolder(Path(comparison.candidates[0].runs[0]))
+        run = JobFolder(Path(comparison.candidates[0].runs[0]))
         outputs = ["{}", "{}", "{} sky", "it is 4", "no", ""]
         run.write_predictions(
             row.model_copy(update={"output": output.format(row.reference), "score": float(output == "{}")})

@@ -5,7 +5,7 @@ import pytest
 
 from tuneoff import prepare_study, run_study
 from tuneoff.jobs.execute import execute
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 from tuneoff.study.sink_warnings import SinkWarnings
 
 IMPATIENT_WORKER = """
@@ -38,7 +38,7 @@ def test_a_log_may_arrive_only_when_its_run_ends(tmp_path):
 
 @pytest.mark.slow
 def test_a_silent_mlflow_server_fails_no_run_and_the_study_says_so(study, tmp_path, monkeypatch, capsys):
-    execute(RunFolder(prepare_study(study(), tmp_path)[0]))  # Only one run is left.
+    execute(JobFolder(prepare_study(study(), tmp_path)[0]))  # Only one run is left.
     monkeypatch.setattr(
         "tuneoff.study.launch.process._command",
         lambda _, folder: [sys.executable, "-c", IMPATIENT_WORKER, folder.path],

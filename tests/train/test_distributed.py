@@ -11,7 +11,7 @@ from tuneoff import run_study
 from tuneoff.study.launch import LocalLauncher
 
 from processes import run_in_phase, wait_for
-from studies import final_runs, plan, prepared_run, run_here, saved_weights
+from studies import final_runs, prepared_run, refusal, run_here, saved_weights
 
 two_devices = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
 CASES = [(method, sharding) for method in ("lora", "full") for sharding in ("ddp", "fsdp")]
@@ -22,9 +22,8 @@ SGD = {"steps": 8, "batch_size": 5, "optimizer": "SGD", "optimizer_options": {"m
 CUT_AND_RESUME = """
 import pathlib, sys
 from tuneoff import store
-from tuneoff.jobs.execute import execute
-from tuneoff.jobs import outcome
-from tuneoff.train.trainer import Training
+from tuneoff.jobs import execute as worker
+from tuneoff.train.trainer import Trainer
 
 class PowerCut(BaseException): ...
 
@@ -33,16 +32,16 @@ def failing(training, indices):
         raise PowerCut
     return take_step(training, indices)
 
-joined, take_step = outcome.join(), Training.take_step
-outcome.join, outcome.leave = lambda: joined, lambda team: dist.barrier()
+joined, take_step = worker.join(), Trainer.take_step
+worker.join, worker.leave = lambda: joined, lambda dist: dist.barrier()
 for path in sys.argv[1:]:
-    folder = store.RunFolder(pathlib.Path(path))
-    Training.take_step = failing
+    folder = store.JobFolder(pathlib.Path(path))
+    Trainer.take_step = failing
     try:
-        execute(folder)
+        worker.execute(folder)
     except PowerCut:
-        Training.take_step = take_step
-        execute(folder)
+        Trainer.take_step = take_step
+        worker.execute(folder)
 """
 
 
@@ -125,5 +124,4 @@ def test_a_team_adds_up_updates_too_small_for_16_bit_weights(study, tmp_path, sh
 
 
 def test_a_method_that_fsdp_cannot_serve_is_refused_before_training(study, tmp_path):
-    (adalora,) = plan(settings_of(study, "adalora", processes=2, sharding="fsdp"), tmp_path).candidates
-    assert "Use ddp" in adalora.error
+    assert "Use ddp" in refusal(settings_of(study, "adalora", processes=2, sharding="fsdp"), tmp_path)

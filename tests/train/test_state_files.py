@@ -12,7 +12,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
 from tuneoff.distributed import SINGLE_PROCESS, Distributed
-from tuneoff.errors import DamagedError
 from tuneoff.train.state_files import read_state, write_state
 
 CPU = torch.device("cpu")
@@ -56,13 +55,6 @@ def test_a_state_that_was_read_no_longer_depends_on_its_file(tmp_path):
 def test_a_state_that_holds_more_than_data_is_refused(tmp_path):
     torch.save({"step": Distributed()}, tmp_path / "state.pt")
     with pytest.raises(pickle.UnpicklingError):
-        read_state(tmp_path, SINGLE_PROCESS, CPU)
-
-
-def test_shards_with_a_pickled_index_count_as_damaged(tmp_path):
-    write_state({"step": 3}, tmp_path, SINGLE_PROCESS)
-    (tmp_path / ".metadata").touch()
-    with pytest.raises(DamagedError, match="earlier sharded format"):
         read_state(tmp_path, SINGLE_PROCESS, CPU)
 
 

@@ -163,7 +163,7 @@ def generation_mismatch(loaded: LoadedModel, probes: Sequence[Ids], fast: Packed
 
 
 class _AlwaysDrafting(Drafter):
-    def guesses(self) -> list[int]:
+    def draft(self) -> list[int]:
         return self._tokens[:2]
 
 

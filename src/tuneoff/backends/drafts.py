@@ -32,7 +32,7 @@ class Drafter:
             self._source, self._streak = self._followers.get(end), 0
         self._followers[end] = len(tokens)
 
-    def guesses(self) -> list[int]:
+    def draft(self) -> list[int]:
         if self._source is None:
             return []
         count = min(1 + self._streak // 2, _MOST_DRAFT_TOKENS)

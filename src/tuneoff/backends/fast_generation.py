@@ -40,7 +40,7 @@ class _Row:
 
     def next_inputs(self, most: int) -> list[int]:
         """The row's last token, and the draft tokens that follow it."""
-        return [self.new[-1], *self.drafter.guesses()][: min(self.request.limit - len(self.new), most)]
+        return [self.new[-1], *self.drafter.draft()][: min(self.request.limit - len(self.new), most)]
 
     def take(self, inputs: list[int], choices: list[int], finished: Finished) -> bool:
         """Accept the model's tokens up to the first wrong draft. Returns whether the row has ended."""

@@ -17,7 +17,7 @@ from tuneoff.errors import InputError, listed, suggest
 from tuneoff.files import StrPath
 from tuneoff.interop import ScoredRun, write_results
 from tuneoff.spec import MetricRef, Study, anchored_metric
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 
 
 def compare_runs(
@@ -93,7 +93,7 @@ def write_peft_results(
         for entry in _gather(paths, metric).entries
         for run in entry.runs
         # A damaged run has no metric, and PEFT's own results have no folder.
-        if run.metric and run.result.status != "pending" and (folder := RunFolder(Path(run.path))).exists()
+        if run.metric and run.result.status != "pending" and (folder := JobFolder(Path(run.path))).exists()
     ]
     if not runs:
         raise InputError("--peft-results: no run of tuneoff's has ended here. Name a study's folder.")
@@ -165,8 +165,10 @@ def _caveats(entries: list[Entry], metric: MetricRef | None) -> Iterator[str]:
             yield f"{entry.name} shared its GPU with another process, so its costs are unreliable."
         if entry.search and entry.search.at_edge and entry.search.lr:
             yield (
-                f"{entry.name}'s best rate, {entry.search.lr:.3g}, is at the edge of those tried, "
+                f"{entry.name}'s best learning rate, {entry.search.lr:.3g}, is at the edge of those tried, "
                 "so a better one may lie beyond it."
             )
+        if truncated := max((run.truncated for run in entry.runs), default=0):
+            yield f"{entry.name} saw only the end of {truncated:,} test prompts, to fit its context."
         if retries := entry.summary.retries:
             yield f"{entry.name} was short of memory, which changed its costs. {' '.join(retries)}"

@@ -26,6 +26,8 @@ class RunEvidence:
     """One for each test item, in the order of their ids, where they are known."""
     unparsed: float | None = None
     cut_off: float | None = None
+    truncated: int = 0
+    """How many test prompts lost their start, to fit the context."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -13,16 +14,13 @@ from tuneoff.compare.peft_files import add_peft_results
 from tuneoff.errors import DamagedError, InputError, suggest
 from tuneoff.interop import result_files
 from tuneoff.spec import MetricRef, RunSpec
-from tuneoff.store import AWAITED, Manifest, Rescored, Result, RunFolder, StudyFolder
-from tuneoff.store.scores import read_test_scores
-
-_COMPARED = ("final", "baseline")
+from tuneoff.store import AWAITED, JobFolder, Manifest, Result, StudyFolder
 
 
 def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
-    """A study's folder gives the study that last ran there. Run folders are grouped into candidates."""
+    """Read these paths. A study's folder gives the study that last ran there, and loose runs are grouped."""
     evidence = Evidence()
-    loose: list[RunFolder] = []
+    loose: list[JobFolder] = []
     from_peft: list[Path] = []
     for path in dict.fromkeys(path.resolve() for path in paths):
         if manifest := _manifest_of(StudyFolder(path), evidence):
@@ -50,37 +48,37 @@ def _manifest_of(folder: StudyFolder, evidence: Evidence) -> Manifest | None:
     try:
         return folder.read_manifest() if folder.exists() else None
     except DamagedError as error:
-        if not folder.runs():
+        if not folder.jobs():
             raise
         evidence.warnings.append(f"{error} So all runs in its folder are compared, old ones too.")
         return None
 
 
-def _runs_at(path: Path) -> list[RunFolder]:
-    if RunFolder(path).exists():
-        return [RunFolder(path)]
-    return StudyFolder(path).runs() or [
-        run for inner in sorted(path.glob("*/")) if (run := RunFolder(inner)).exists()
+def _runs_at(path: Path) -> list[JobFolder]:
+    if JobFolder(path).exists():
+        return [JobFolder(path)]
+    return StudyFolder(path).jobs() or [
+        run for inner in sorted(path.glob("*/")) if (run := JobFolder(inner)).exists()
     ]
 
 
 def _add_study(evidence: Evidence, folder: StudyFolder, manifest: Manifest, metric: str | None) -> None:
-    wanted = metric or manifest.metric
+    wanted = manifest.metric if metric in (None, manifest.metric.name) else metric
     evidence.margins.append(manifest.margin)
     evidence.warnings += manifest.warnings
-    evidence.baselines.append(Entry("untrained", (_read_run(folder.run_named(manifest.baseline), wanted),)))
+    evidence.baselines.append(Entry("untrained", (_read_run(folder.job_named(manifest.baseline), wanted),)))
     for candidate in manifest.candidates:
-        runs = _alike([_read_run(folder.run_named(name), wanted) for name in candidate.runs])
+        runs = _alike([_read_run(folder.job_named(name), wanted) for name in candidate.runs])
         searched = Result(status="pending")
         if candidate.search:
-            searched = _read_run(folder.run_named(candidate.search), None).result
+            searched = _read_run(folder.job_named(candidate.search), None).result
         if runs and searched.cause:
             evidence.warnings.append(f"{candidate.name}'s search cannot be shown: {searched.cause}")
         obstacle = None if runs else _obstacle(searched)
         evidence.entries.append(Entry(candidate.name, runs, obstacle, searched.search))
 
     named = {manifest.baseline}.union(*(candidate.runs for candidate in manifest.candidates))
-    if others := sum(run.path.name not in named and _is_compared(run) for run in folder.runs()):
+    if others := sum(run.path.name not in named and _is_run(run) for run in folder.jobs()):
         evidence.warnings.append(
             f"Runs from earlier versions of this study are left out ({others}). "
             f"Compare {folder.path / 'runs'} to see them too."
@@ -93,15 +91,15 @@ def _obstacle(searched: Result) -> Result:
     return Result(status=searched.status, cause=searched.cause)
 
 
-def _is_compared(folder: RunFolder) -> bool:
+def _is_run(folder: JobFolder) -> bool:
     try:
-        return folder.read_spec().role in _COMPARED
+        return isinstance(folder.read_spec(), RunSpec)
     except InputError:
         return False
 
 
-def _add_loose(evidence: Evidence, folders: list[RunFolder], metric: str | None) -> None:
-    """Runs that are named apart from their study keep its margin, and its metric where they all have it."""
+def _add_loose(evidence: Evidence, folders: list[JobFolder], metric: str | None) -> None:
+    """Add runs named apart from their study. They keep its margin, and its metric if they all have it."""
     manifests = []
     for study in dict.fromkeys(map(StudyFolder.around, folders)):
         with suppress(DamagedError):
@@ -111,34 +109,36 @@ def _add_loose(evidence: Evidence, folders: list[RunFolder], metric: str | None)
     _add_runs(evidence, folders, usual if usual and all(_has(run, usual) for run in folders) else metric)
 
 
-def _has(folder: RunFolder, metric: MetricRef) -> bool:
+def _has(folder: JobFolder, metric: MetricRef) -> bool:
     """Whether a run that has scores at all has them under this metric."""
     with suppress(DamagedError):
-        stored = [folder.read_spec().metric, *(scored.metric for scored in folder.read_rescored())]
-        if metric.fingerprint not in {each.fingerprint for each in stored}:
-            return not (_is_compared(folder) and folder.read_result().status == "done")
+        stored = [folder.read_run_spec().metric, *folder.rescored_metrics()]
+        return (
+            metric.fingerprint in {each.fingerprint for each in stored}
+            or folder.read_result().status != "done"
+        )
     return True
 
 
-def _add_runs(evidence: Evidence, folders: list[RunFolder], metric: str | MetricRef | None) -> None:
-    groups: dict[str, dict[int, tuple[RunSpec, RunFolder]]] = {}
+def _add_runs(evidence: Evidence, folders: list[JobFolder], metric: str | MetricRef | None) -> None:
+    groups: dict[str, dict[int, tuple[RunSpec, JobFolder]]] = {}
     for folder in folders:
         try:
             spec = folder.read_spec()
         except DamagedError as error:
-            if folder.exists():  # Otherwise a study that is running has just cleared it.
-                evidence.warnings.append(str(error))
+            evidence.warnings.append(str(error))
             continue
-        if spec.role in _COMPARED:
+        if isinstance(spec, RunSpec):
             # Two copies of one run are one seed, not two.
             groups.setdefault(spec.candidate_id, {}).setdefault(spec.seed, (spec, folder))
+            evidence.warnings += spec.warnings
     for by_seed in groups.values():
         specs, runs = zip(*(by_seed[seed] for seed in sorted(by_seed)), strict=True)
         entry = Entry(specs[0].name, _alike([_read_run(run, metric) for run in runs]))
-        (evidence.baselines if specs[0].role == "baseline" else evidence.entries).append(entry)
+        (evidence.entries if specs[0].training else evidence.baselines).append(entry)
 
 
-def _read_run(folder: RunFolder, metric: str | MetricRef | None) -> RunEvidence:
+def _read_run(folder: JobFolder, metric: str | MetricRef | None) -> RunEvidence:
     try:
         return _read_whole_run(folder, metric)
     except DamagedError as error:
@@ -153,52 +153,58 @@ def _read_run(folder: RunFolder, metric: str | MetricRef | None) -> RunEvidence:
         return RunEvidence(str(folder.path), Result(status="failed", cause=cause))
 
 
-def _read_whole_run(folder: RunFolder, metric: str | MetricRef | None) -> RunEvidence:
+def _read_whole_run(folder: JobFolder, metric: str | MetricRef | None) -> RunEvidence:
     spec, result = folder.read_spec(), folder.read_result()
-    rate = spec.train.lr if isinstance(spec.train.lr, float) and spec.role != "baseline" else None
-    run = RunEvidence(str(folder.path), result, spec.seed, rate, spec.metric)
-    if result.status != "done" or spec.role not in _COMPARED:
+    if not isinstance(spec, RunSpec):
+        return RunEvidence(str(folder.path), result)
+    run = RunEvidence(
+        str(folder.path), result, spec.seed, spec.training.lr if spec.training else None, spec.metric
+    )
+    if result.status != "done":
         return run
-    test = read_test_scores(folder)
-    items = len(test.ids)
-    if not items or items != result.test_items:
-        raise DamagedError(f"{folder.path} has {items} of its {result.test_items} predictions.")
-    own = Rescored(metric=spec.metric, scores=tuple(test.scores), parsed=tuple(test.parsed))
-    scored = _under_metric([own, *folder.read_rescored()], metric, folder)
-    scores = np.array(scored.scores)
-    if len(scores) != items or len(scored.parsed) != items or not np.isfinite(scores).all():
+    if (scored_by := _stored_metric(spec, folder, metric)) is None:
+        return dataclasses.replace(run, result=Result(status="pending"))
+    # Items are paired by their ids, in whatever order a run happened to write them.
+    rows = folder.read_predictions(rescored=None if scored_by is spec.metric else scored_by)
+    rows.sort(key=lambda row: row.id)
+    if not rows or len(rows) != result.test_items:
+        raise DamagedError(f"{folder.path} has {len(rows)} of its {result.test_items} predictions.")
+    scores = np.array([row.score for row in rows], dtype=float)
+    if not np.isfinite(scores).all():
         raise DamagedError(f"{folder.path} lacks a finite score for some of its predictions.")
     return dataclasses.replace(
         run,
-        metric=scored.metric,
-        test_data=spec.data.test_digest,
-        # Items are paired by their ids, in whatever order a run happened to write them.
-        scores=scores[sorted(range(items), key=test.ids.__getitem__)],
-        unparsed=1 - sum(scored.parsed) / items if test.generated else None,
-        cut_off=sum(test.cut_off) / items if test.generated else None,
+        metric=scored_by,
+        test_data=spec.predict.items_digest,
+        scores=scores,
+        unparsed=None if spec.predict.losses else fmean(not row.parsed for row in rows),
+        cut_off=None if spec.predict.losses else fmean(row.cut_off for row in rows),
+        truncated=sum(row.truncated for row in rows),
     )
 
 
-def _under_metric(stored: list[Rescored], metric: str | MetricRef | None, folder: RunFolder) -> Rescored:
-    """The latest scores under this metric, or the run's own where none is named."""
-    if metric is None:
-        return stored[0]
-    if isinstance(metric, MetricRef):
+def _stored_metric(spec: RunSpec, folder: JobFolder, wanted: str | MetricRef | None) -> MetricRef | None:
+    """The latest stored version of the wanted metric. None if the study has yet to score the run by it."""
+    if wanted is None:
+        return spec.metric
+    stored = [spec.metric, *folder.rescored_metrics()]
+    if isinstance(wanted, MetricRef):
         # A scorer's name is its path, which changes when the study is moved. Its fingerprint does not.
-        if same := [scored for scored in stored if scored.metric.fingerprint == metric.fingerprint]:
-            return same[-1]
-        metric = metric.name
-    by_name = {scored.metric.name: scored for scored in stored}
-    if metric not in by_name:
+        return next(
+            (each for each in reversed(stored) if each.fingerprint == wanted.fingerprint),
+            None,
+        )
+    by_name = {each.name: each for each in stored}
+    if wanted not in by_name:
         raise InputError(
-            f"{folder.path} has no scores under {metric!r}. {suggest(metric, by_name)} "
+            f"{folder.path} has no scores under {wanted!r}. {suggest(wanted, by_name)} "
             "`tuneoff rescore` adds others."
         )
-    return by_name[metric]
+    return by_name[wanted]
 
 
 def _alike(runs: list[RunEvidence]) -> tuple[RunEvidence, ...]:
-    """A candidate's seeds share their test items, so a run with fewer than the others is damaged."""
+    """Mark as damaged the runs that have fewer test items than the candidate's other seeds."""
     most = max((len(run.scores) for run in runs if run.scores is not None), default=0)
     return tuple(
         run
@@ -211,7 +217,7 @@ def _alike(runs: list[RunEvidence]) -> tuple[RunEvidence, ...]:
 
 
 def _with_distinct_names(entries: list[Entry]) -> list[Entry]:
-    """Namesakes are told apart by the first of the last three parts of their paths that does so."""
+    """Rename namesakes, by the first of the last three parts of their paths that does so."""
     counts = Counter(entry.name for entry in entries)
     for part in (-3, -2, -1):
         renamed = [

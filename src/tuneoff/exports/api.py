@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
 from tuneoff.exports.card import file_name, model_card
-from tuneoff.exports.source import base_model, choose_run
+from tuneoff.exports.source import base_model, choose_run, training_as_run
 from tuneoff.exports.staging import staged
 from tuneoff.files import (
     StrPath,
@@ -104,7 +104,7 @@ def export(
         from tuneoff.exports import hub
 
         push = hub.validate_repository(push, private=private, force=force)
-    model = base_model(chosen.run.read_spec_as_run(), base, trust_remote_code)
+    model = base_model(training_as_run(chosen.run), base, trust_remote_code)
     if str(out) == model.name:
         raise InputError(f"{out} is this study's base model. Name another folder with -o.")
     dequantizes = merge and model.is_quantized

@@ -108,11 +108,17 @@ def _scores(comparison: Comparison) -> Iterator[tuple[str, ...]]:
 
 
 def _settings(spec: RunSpec, base: ModelSettings) -> Iterator[tuple[str, ...]]:
-    yield "Method", spec.method.peft_type or "full fine-tuning"
-    yield "Base model's commit" if is_on_hub(base) else "Hash of the base model's files", spec.model_digest
+    training = spec.training
+    assert training, "only candidates are exported"
+    settings = training.train
+    yield "Method", training.method.peft_type or "full fine-tuning"
+    yield (
+        "Base model's commit" if is_on_hub(base) else "Hash of the base model's files",
+        training.model_digest,
+    )
     yield "Base weights", base.dtype
-    yield "Steps", f"{spec.steps:,} of {spec.train.batch_size:,} examples"
-    yield "Learning rate", f"{spec.lr:.3g}, with {spec.train.optimizer} and a {spec.train.schedule} schedule"
+    yield "Steps", f"{training.steps:,} of {settings.batch_size:,} examples"
+    yield "Learning rate", f"{training.lr:.3g}, with {settings.optimizer} and a {settings.schedule} schedule"
     for split, source in _sources(spec).items():
         path = source["path"] if source["path"].startswith(HUB_PREFIX) else file_name(source["path"])
         yield f"{split.capitalize()} data", f"{source['rows']:,} rows of {path}"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,12 @@ from tuneoff.backends import Chooser, GenerationBackend, GenerationRequest
 from tuneoff.backends.interface import Finished
 from tuneoff.errors import TuneoffError
 from tuneoff.exports.trained import Trained
-from tuneoff.jobs import evaluate
+from tuneoff.jobs import evaluation
+from tuneoff.jobs.score import mean_score, scored
 from tuneoff.model.loaded import LoadedModel
 from tuneoff.model.methods.quirks import quirks_of
 from tuneoff.store import Prediction
-from tuneoff.tasks import Metric, TokenizedSplit, decode_output, get_metric
+from tuneoff.tasks import Metric, TokenizedSplit, decode_output
 
 _MOST_ITEMS = 64
 _STOCK = Chooser("reference", probes=())
@@ -65,6 +65,9 @@ class Reloaded:
         self.loaded = LoadedModel(model, quirks=quirks_of(model))
         self.tokenizer = tokenizer
         self.trained = trained
+        self._generator = evaluation.Generator(
+            tokenizer, trained.data.stop_token_ids, trained.generate, self.loaded.context_length
+        )
         self._precision = 0 if trained.in_float32 else 1
 
     def check(self) -> Check:
@@ -74,16 +77,16 @@ class Reloaded:
         chosen = np.linspace(0, count - 1, min(count, _MOST_ITEMS)).round().astype(int).tolist()
         split, stored = trained.data.splits["test"].select(chosen), [trained.predictions[at] for at in chosen]
         found: dict[str, Any] = {}
-        with evaluate.evaluating(self.loaded, trained.spec.seed):
+        with evaluation.eval_mode(self.loaded, trained.spec.seed):
             if not trained.has_outputs:
                 for row, again in zip(stored, self._by_loss(split), strict=True):
-                    self._compare_loss(f"the loss of test example {row.id}", again.score, row.score)
+                    self._compare_loss(f"the loss of test example {row.id}", again.score or 0, row.score or 0)
                 found["losses"] = len(stored)
             elif self.is_greedy:
                 found |= {"outputs": len(stored), "near_ties": self._near_ties(split, stored)}
             if trained.validation_loss is not None:
-                examples = evaluate.examples_of(trained.data.splits["validation"], self.loaded)
-                loss = evaluate.mean_loss(_STOCK.for_loss(self.loaded).path, examples)
+                examples = evaluation.examples_of(trained.data.splits["validation"], self.loaded)
+                loss = evaluation.mean_loss(_STOCK.for_loss(self.loaded).path, examples)
                 self._compare_loss("the validation loss", loss, trained.validation_loss)
                 found |= {"validation_loss": loss, "stored_validation_loss": trained.validation_loss}
         if not found:
@@ -93,17 +96,17 @@ class Reloaded:
     def score(self, metric: Metric) -> float:
         """On the whole test split."""
         split = self.trained.data.splits["test"]
-        with evaluate.evaluating(self.loaded, self.trained.spec.seed):
-            rows = self._generate(split, metric)[0] if metric.generates else self._by_loss(split)
-        return fmean(row.score for row in rows)
+        with evaluation.eval_mode(self.loaded, self.trained.spec.seed):
+            rows = self._generate(split)[0] if metric.generates else self._by_loss(split)
+        return mean_score(scored(row, metric) for row in rows)
 
     @property
     def is_greedy(self) -> bool:
         """Otherwise chance or the batch has a say in an output, and the logits cannot explain it."""
-        return self.trained.spec.generate.is_greedy
+        return self.trained.generate.is_greedy
 
     def _by_loss(self, split: TokenizedSplit) -> list[Prediction]:
-        return evaluate.predict_by_loss(
+        return evaluation.predict_losses(
             _STOCK.for_loss(self.loaded).path, self.loaded, split, lambda *_: None
         )
 
@@ -111,18 +114,16 @@ class Reloaded:
         if not abs(found - stored) <= _LOSS_TOLERANCES[self._precision] * max(stored, 1):
             raise MismatchError(f"{what} is {found:.4f}, and the run measured {stored:.4f}")
 
-    def _generate(self, split: TokenizedSplit, metric: Metric) -> tuple[list[Prediction], "_Remembering"]:
-        settings, stop_ids = self.trained.spec.generate, self.trained.data.stop_token_ids
+    def _generate(self, split: TokenizedSplit) -> tuple[list[Prediction], "_Remembering"]:
+        settings, stop_ids = self.trained.generate, self.trained.data.stop_token_ids
         path = _Remembering(_STOCK.for_generation(self.loaded, settings, stop_ids).path)
-        evaluator = evaluate.Evaluator(self.tokenizer, stop_ids, settings, metric, self.loaded.context_length)
-        return evaluator.predict(path, "test", split, lambda *_: None), path
+        return self._generator.predict(path, "test", split, lambda *_: None), path
 
     def _near_ties(self, split: TokenizedSplit, stored: list[Prediction]) -> int:
-        # Any built-in metric will do. The study's own may be the user's code, and only the texts count here.
-        outputs, path = self._generate(split, get_metric("exact"))
+        outputs, path = self._generate(split)
         differing = [at for at, row in enumerate(stored) if row.output != outputs[at].output]
         for at in differing:
-            prompt = split.prompt(at).tolist()
+            prompt = self._generator.request(split.prompt(at)).prompt.tolist()
             if not self._is_near_tie(prompt, path.new_tokens.get(tuple(prompt), []), stored[at]):
                 raise MismatchError(
                     f"{len(differing)} of {len(stored)} test outputs differ, and not by near-ties alone: "
@@ -163,7 +164,7 @@ class Reloaded:
             return not stored.cut_off and decode_output(self.tokenizer, prompt, new[:-1]) == output
         # A token may end part-way through a character.
         text = decode_output(self.tokenizer, prompt, new).rstrip("\ufffd")
-        endings = [] if stored.cut_off else [output + stop for stop in self.trained.spec.generate.stop]
+        endings = [] if stored.cut_off else [output + stop for stop in self.trained.generate.stop]
         return output.startswith(text) or any(end.startswith(text) or text.startswith(end) for end in endings)
 
 

@@ -42,7 +42,7 @@ def write_companions(trained: Trained, folder: Path) -> Usage:
         has_system_turn=bool(template and template.keeps_system),
         stop_token_ids=stop_ids,
         stop_tokens=tuple(decode(tokenizer, [token]) for token in stop_ids),
-        stop_strings=trained.spec.generate.stop,
+        stop_strings=trained.generate.stop,
         notes=trained.data.notes,
     )
 
@@ -53,7 +53,7 @@ def _generation_config(trained: Trained, tokenizer: Any) -> Any:
     With `stop_strings` here, every call of `generate` that is not also given the tokenizer would raise.
     So a stop string that is one token becomes a stop token, and the model card's code passes them all.
     """
-    settings, stop_ids = trained.spec.generate, list(trained.data.stop_token_ids)
+    settings, stop_ids = trained.generate, list(trained.data.stop_token_ids)
     for stop in settings.stop:
         last = tokenizer(stop, add_special_tokens=False)["input_ids"][-1:]
         if decode(tokenizer, last) == stop:

@@ -7,8 +7,8 @@ from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.compare.selection import best_on_validation
 from tuneoff.errors import DamagedError, InputError, suggest
 from tuneoff.files import StrPath
-from tuneoff.spec import ModelSettings, RunSpec
-from tuneoff.store import Result, RunFolder
+from tuneoff.spec import ModelSettings, RunSpec, TrainSpec
+from tuneoff.store import JobFolder, Result
 
 # Any other may name a kernel on the Hub, which is code.
 _BUILT_IN_ATTENTION = ("eager", "sdpa")
@@ -17,7 +17,7 @@ _BUILT_IN_ATTENTION = ("eager", "sdpa")
 @dataclass(frozen=True)
 class Chosen:
     candidate: CandidateSummary
-    run: RunFolder
+    run: JobFolder
     spec: RunSpec
     notes: tuple[str, ...]
 
@@ -25,7 +25,7 @@ class Chosen:
 def choose_run(comparison: Comparison, name: str | None) -> Chosen:
     """The named candidate or else the pick, with the seed that did best on validation."""
     candidate = _candidate(comparison, name)
-    folders = [RunFolder(Path(path)) for path in candidate.runs]
+    folders = [JobFolder(Path(path)) for path in candidate.runs]
     if any(folder.path.is_file() for folder in folders):
         raise InputError(
             "PEFT's result files hold no weights. Name the folder that `tuneoff run --out` wrote."
@@ -37,7 +37,7 @@ def choose_run(comparison: Comparison, name: str | None) -> Chosen:
             f"{candidate.name} has no finished run: its status is {candidate.status}{cause}. "
             "Run the study again, or name another with --candidate."
         )
-    higher_is_better = next(iter(finished)).read_spec().metric.higher_is_better
+    higher_is_better = next(iter(finished)).read_run_spec().metric.higher_is_better
     best = best_on_validation(finished, higher_is_better)
     kept = {folder: result for folder, result in finished.items() if any(folder.weights.glob("*"))}
     run = best_on_validation(kept, higher_is_better)
@@ -52,7 +52,7 @@ def choose_run(comparison: Comparison, name: str | None) -> Chosen:
         notes.append("The weights of the best seed on validation are gone, so this is the best that is left.")
     if candidate.status != "done":
         notes.append(f"Not every seed of this candidate finished: its status is {candidate.status}.")
-    return Chosen(candidate, run, run.read_spec(), tuple(notes))
+    return Chosen(candidate, run, run.read_run_spec(), tuple(notes))
 
 
 def _candidate(comparison: Comparison, name: str | None) -> CandidateSummary:
@@ -68,7 +68,7 @@ def _candidate(comparison: Comparison, name: str | None) -> CandidateSummary:
     return by_name[name]
 
 
-def _finished(folder: RunFolder) -> Result | None:
+def _finished(folder: JobFolder) -> Result | None:
     try:
         result = folder.read_result()
     except DamagedError:
@@ -76,7 +76,14 @@ def _finished(folder: RunFolder) -> Result | None:
     return result if result.status == "done" else None
 
 
-def base_model(spec: RunSpec, moved_to: StrPath | None, trust_remote_code: bool) -> ModelSettings:
+def training_as_run(run: JobFolder) -> TrainSpec:
+    """A run's training with the types that it really used, which are not those planned after an overflow."""
+    training = run.read_run_spec().training
+    assert training, "only candidates are exported"
+    return training.in_float32() if "float16" in run.read_result().fallbacks else training
+
+
+def base_model(spec: TrainSpec, moved_to: StrPath | None, trust_remote_code: bool) -> ModelSettings:
     """The run's model as it loads now. A study's folder may come from anyone, so it grants no trust."""
     model = spec.model
     if model.trust_remote_code and not trust_remote_code:
@@ -99,7 +106,7 @@ def base_model(spec: RunSpec, moved_to: StrPath | None, trust_remote_code: bool)
     model = model.model_copy(update={"name": str(folder)})
     if locate_model(model).digest != spec.model_digest:
         raise InputError(
-            f"The files in {folder} are not those that {spec.name} was trained on. "
+            f"The files in {folder} are not those that this run was trained on. "
             "Name an unchanged copy with --base, or run the study again on these."
         )
     return model

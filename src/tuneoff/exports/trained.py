@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import Self
 
 from tuneoff.errors import InputError
-from tuneoff.spec import ModelSettings, RunSpec
-from tuneoff.store import Prediction, RunFolder, StudyFolder
+from tuneoff.exports.source import training_as_run
+from tuneoff.spec import GenerateSettings, ModelSettings, TrainSpec
+from tuneoff.store import JobFolder, Prediction, StudyFolder
 from tuneoff.tasks import PromptFormat, Tokenized
 
 
 @dataclass(frozen=True)
 class Trained:
-    spec: RunSpec
+    label: str
+    spec: TrainSpec
+    generate: GenerateSettings
     weights: Path
     data: Tokenized
     prompt_format: PromptFormat
@@ -21,11 +24,11 @@ class Trained:
     validation_loss: float | None
 
     @classmethod
-    def read(cls, run: RunFolder, base: ModelSettings) -> Self:
-        """`base` takes the place of the stored model settings, which may name a folder that has moved."""
-        spec = run.read_spec_as_run().model_copy(update={"model": base})
-        tokens = StudyFolder.around(run).data(spec.data.folder)
-        cure = "Delete it and run the study again, which makes it anew and trains nothing."
+    def read(cls, run: JobFolder, base: ModelSettings) -> Self:
+        """Read a run. `base` replaces the stored model settings, which may name a folder that has moved."""
+        stored, spec = run.read_run_spec(), training_as_run(run).model_copy(update={"model": base})
+        tokens = StudyFolder.around(run).data(stored.tokens.folder)
+        cure = "Run the study again, which makes it anew and trains nothing."
         try:
             data, prompt_format = Tokenized.load(tokens), PromptFormat.load(tokens)
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -33,7 +36,16 @@ class Trained:
         predictions = run.read_predictions()
         if [row.id for row in predictions] != list(data.splits["test"].ids):
             raise InputError(f"{tokens} holds other test rows than {run.path.name} was tested on. {cure}")
-        return cls(spec, run.weights, data, prompt_format, predictions, run.read_result().validation_loss)
+        return cls(
+            stored.label,
+            spec,
+            stored.predict.generate,
+            run.weights,
+            data,
+            prompt_format,
+            predictions,
+            run.read_result().validation_loss,
+        )
 
     @property
     def is_adapter(self) -> bool:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 from transformers import GenerationConfig
@@ -21,9 +20,8 @@ from tuneoff.exports.trained import Trained
 from tuneoff.files import write_text
 from tuneoff.model.faults import describe, is_out_of_memory
 from tuneoff.model.loading import load_checkpoint, load_model, load_skeleton
-from tuneoff.model.quantization import preload_bitsandbytes
-from tuneoff.spec import ModelSettings
-from tuneoff.toolkit import best_device, free_memory, parse_dtype, seed_everything
+from tuneoff.model.setup import with_adapter
+from tuneoff.toolkit import best_device, free_memory, parse_dtype
 from tuneoff.toolkit.towers import find_towers, is_multimodal
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -69,15 +67,11 @@ def _write_with_towers(trained: Trained, folder: Path) -> None:
     towers = find_towers(load_checkpoint(trained.spec.model, cpu))
     free_memory()
     with _loading(trained):
-        model = load_model(_stored_in(trained.weights, trained), cpu)
+        model = load_model(trained.spec.model.stored_in(trained.weights), cpu)
     for path, tower in towers.items():
         owner, _, name = path.rpartition(".")
         setattr(model.get_submodule(owner), name, tower)
     _save(model, folder)
-
-
-def _stored_in(folder: Path, trained: Trained) -> ModelSettings:
-    return trained.spec.model.model_copy(update={"name": str(folder), "revision": None})
 
 
 def _save(model: Any, folder: Path) -> None:
@@ -93,7 +87,7 @@ def load_adapter(trained: Trained, folder: Path) -> Any:
 
 
 def load_whole(trained: Trained, folder: Path, dtype: str) -> Any:
-    settings = _stored_in(folder, trained).model_copy(update={"dtype": dtype})
+    settings = trained.spec.model.stored_in(folder).model_copy(update={"dtype": dtype})
     with _loading(trained):
         return load_checkpoint(settings, best_device())
 
@@ -109,7 +103,7 @@ def write_merged(trained: Trained, adapter: Path, folder: Path, dtype: str) -> N
         base = load_checkpoint(spec.model.model_copy(update={"dtype": dtype}), best_device())
     own_weights = _weight_names(base)
     model = _with_adapter(base, trained, adapter, spec.seed)
-    refusal = f"{spec.name} ({spec.method.peft_type}) cannot be merged into the model's weights"
+    refusal = f"{trained.label} ({spec.method.peft_type}) cannot be merged into the model's weights"
     cure = "Export it without --merge, as an adapter."
     if model.active_peft_config.is_prompt_learning:
         raise InputError(f"{refusal}, because it learns virtual tokens and changes no weight. {cure}")
@@ -149,11 +143,8 @@ def _untie_adapted(model: Any) -> None:
 
 
 def _with_adapter(base: Any, trained: Trained, folder: Path, seed: int) -> Any:
-    preload_bitsandbytes()
-    seed_everything(seed)
-    in_float32 = trained.spec.model.adapter_dtype == "float32"
     with _loading(trained):
-        return PeftModel.from_pretrained(base, str(folder), autocast_adapter_dtype=in_float32)
+        return with_adapter(base, folder, trained.spec.model, seed)
 
 
 @contextmanager

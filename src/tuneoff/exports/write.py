@@ -3,7 +3,6 @@
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Literal
 
 from tuneoff.errors import InputError, TuneoffError
@@ -12,11 +11,12 @@ from tuneoff.exports.check import Check, MismatchError, Reloaded
 from tuneoff.exports.companions import Usage, write_companions
 from tuneoff.exports.trained import Trained
 from tuneoff.files import remove
+from tuneoff.jobs.score import mean_score, scored
 from tuneoff.model.faults import is_out_of_memory
 from tuneoff.model.loading import load_tokenizer
 from tuneoff.model.preview import validate_generation
 from tuneoff.spec import ModelSettings
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 from tuneoff.tasks import Metric
 from tuneoff.toolkit import free_memory
 
@@ -36,11 +36,11 @@ class Written:
 
 
 def write_export(
-    run: RunFolder, base: ModelSettings, folder: Path, *, merge: bool, metric: Metric | None
+    run: JobFolder, base: ModelSettings, folder: Path, *, merge: bool, metric: Metric | None
 ) -> Written:
     """Fill `folder`. If a `metric` is given, it scores a merge into dequantised weights."""
     trained = Trained.read(run, base)
-    validate_generation(trained.spec.generate)  # Stored options are passed to `generate`, which can run code.
+    validate_generation(trained.generate)  # Stored options are passed to `generate`, which can run code.
     if metric and metric.generates != trained.has_outputs:
         kind = "outputs" if trained.has_outputs else "losses"
         raise InputError(f"--metric: this run stored {kind}, which {metric.name} cannot score. Leave it out.")
@@ -50,7 +50,7 @@ def write_export(
     except MismatchError as error:
         other_way = " Try it without --merge." if merging else " Try --merge." if trained.is_adapter else ""
         raise MismatchError(
-            f"The export of {trained.spec.label} does not repeat the run, so nothing was written: {error}. "
+            f"The export of {trained.label} does not repeat the run, so nothing was written: {error}. "
             f"Its files may have changed since, or the libraries may not be those that trained it.{other_way}"
         ) from None
     except (MemoryError, RuntimeError) as error:
@@ -97,11 +97,8 @@ def _merged_as(
     )
     if not (trained.is_quantized and metric):
         return written
-    stored = (
-        row.score if row.output is None else metric.judge(row.output, row.reference).score
-        for row in trained.predictions
-    )
-    return replace(written, merged_score=reloaded.score(metric), unmerged_score=fmean(stored))
+    stored = mean_score(scored(row, metric) for row in trained.predictions)
+    return replace(written, merged_score=reloaded.score(metric), unmerged_score=stored)
 
 
 def _finish(
@@ -114,7 +111,7 @@ def _finish(
 ) -> tuple[Written, Reloaded]:
     """Add what goes with the weights, and check the model that was loaded from them."""
     usage = write_companions(trained, folder)
-    tokenizer = load_tokenizer(trained.spec.model.model_copy(update={"name": str(folder), "revision": None}))
+    tokenizer = load_tokenizer(trained.spec.model.stored_in(folder))
     reloaded = Reloaded(model, tokenizer, trained)
     check = reloaded.check()
     if trained.has_outputs and not reloaded.is_greedy:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tuneoff.spec import Options, RunSpec
+from tuneoff.spec import GenerateSettings, Options, TrainSpec
 from tuneoff.spec.section import Count, NonNegative, Section
 from tuneoff.spec.study import Seed
 
@@ -117,9 +117,9 @@ class TrainingParams(Section):
         }
 
 
-def training_params(spec: RunSpec, prompt: str | None) -> dict[str, Any]:
+def training_params(spec: TrainSpec, generate: GenerateSettings, prompt: str | None) -> dict[str, Any]:
     """A run's settings under PEFT's keys. They say what ran, also where PEFT's harness could not run it."""
-    model, train, generate = spec.model, spec.train, spec.generate
+    model, train = spec.model, spec.train
     optimizer = {"lr": train.lr} | {k: v for k, v in train.optimizer_options.items() if v is not None}
     if train.optimizer == "lora+" and "weight_decay" in optimizer:
         optimizer.setdefault("loraplus_weight_decay", optimizer.pop("weight_decay"))

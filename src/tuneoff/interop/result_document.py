@@ -11,7 +11,7 @@ from tuneoff.interop.folders import FULL_FINE_TUNING
 from tuneoff.interop.params import training_params
 from tuneoff.interop.result_schema import Addendum
 from tuneoff.spec import MetricRef, RunSpec
-from tuneoff.store import Result, RunFolder, StudyFolder
+from tuneoff.store import JobFolder, Result, StudyFolder
 from tuneoff.telemetry import MetricsLog, read_log
 
 MAIN_BRANCH = "main"
@@ -25,19 +25,25 @@ class ScoredRun:
     """A run that has ended, under the name and the metric that a comparison gives it."""
 
     name: str
-    folder: RunFolder
+    folder: JobFolder
     metric: MetricRef
     score: float | None
 
 
 def result_document(run: ScoredRun) -> Row:
-    spec, result, log = run.folder.read_spec(), run.folder.read_result(), _log(run.folder)
-    peft_type = spec.method.peft_type
+    spec, result, log = run.folder.read_run_spec(), run.folder.read_result(), _log(run.folder)
+    training = spec.training
+    assert training, "PEFT's results are those of trained models"
+    peft_type = training.method.peft_type
     method = (peft_type or FULL_FINE_TUNING).lower()
-    adapter = {"peft_type": peft_type, "task_type": "CAUSAL_LM", "base_model_name_or_path": spec.model.name}
+    adapter = {
+        "peft_type": peft_type,
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": training.model.name,
+    }
     memory = log.summary.memory if log.summary else None
     validations = list(_validations(log))
-    params = training_params(spec, _prompt(run.folder))
+    params = training_params(training, spec.predict.generate, _prompt(run.folder))
     params["eval_steps"] = params["eval_steps"] or (validations[0]["step"] if validations else None)
     return {
         "run_info": {
@@ -47,7 +53,7 @@ def result_document(run: ScoredRun) -> Row:
             # A release has no branch, and PEFT counts as a main result only what says `main`.
             "peft_branch": value_at(result.provenance, "versions", "peft", "branch") or MAIN_BRANCH,
             "train_config": params,
-            "peft_config": spec.method.options | adapter if peft_type else None,
+            "peft_config": training.method.options | adapter if peft_type else None,
             "error_msg": result.cause or "",
         },
         "train_info": {
@@ -66,14 +72,14 @@ def result_document(run: ScoredRun) -> Row:
     }
 
 
-def _log(folder: RunFolder) -> MetricsLog:
+def _log(folder: JobFolder) -> MetricsLog:
     try:
         return read_log(folder.metrics)
     except InputError:  # A worker that died at its start left none, and the result stands without it.
         return MetricsLog({}, [], [], [], None)
 
 
-def _prompt(folder: RunFolder) -> str | None:
+def _prompt(folder: JobFolder) -> str | None:
     try:
         prompt = value_at(StudyFolder.around(folder).read_manifest().study, "data", "prompt")
     except DamagedError:
@@ -127,7 +133,7 @@ def _meta_info(run: ScoredRun, spec: RunSpec, result: Result) -> Row:
     addendum = Addendum(
         status=result.status,
         metric=run.metric,
-        test_digest=spec.data.test_digest,
+        test_digest=spec.predict.items_digest,
         test_items=result.test_items,
         device_shared=result.device_shared,
     )

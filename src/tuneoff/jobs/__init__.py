@@ -1,1 +1,1 @@
-"""The kinds of run: a baseline, a final run, a search for the rate, and a forecast."""
+"""What a worker does: the stages of a run, a search, or a profile. Only `score` works without torch."""

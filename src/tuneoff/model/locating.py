@@ -9,9 +9,9 @@ import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 from huggingface_hub.file_download import repo_folder_name
 
-from tuneoff.errors import InputError, listed
+from tuneoff.errors import InputChangedError, InputError, listed
 from tuneoff.files import digest, file_digest, write_text
-from tuneoff.spec import ModelSettings
+from tuneoff.spec import ModelSettings, Pretrained
 
 _HUB_TIMEOUT_SECONDS = 10
 _CONFIG = "config.json"
@@ -40,6 +40,15 @@ def locate_model(settings: ModelSettings) -> ModelOrigin:
             "Name a folder that a model's save_pretrained wrote."
         )
     return ModelOrigin(settings.name, digest({path.name: file_digest(path) for path in files}))
+
+
+def require_unchanged(source: Pretrained) -> None:
+    """Raise InputChangedError if a local model's files are not those planned. A Hub commit cannot change."""
+    if source.model.revision is None:
+        with suppress(InputError, OSError):
+            if Path(source.model.name).is_dir() and locate_model(source.model).digest == source.model_digest:
+                return
+        raise InputChangedError(f"The model in {source.model.name}")
 
 
 def is_only_in_cache(settings: ModelSettings, file: str) -> bool:

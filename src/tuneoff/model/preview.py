@@ -17,7 +17,7 @@ from tuneoff.model.methods.sizes import misfits
 from tuneoff.model.prequantized import validate_prequantized
 from tuneoff.model.setup import make_trainable
 from tuneoff.model.sharding import validate_sharding
-from tuneoff.spec import GenerateSettings, Options, RunSpec
+from tuneoff.spec import GenerateSettings, Options, TrainSpec
 from tuneoff.toolkit import ParameterCount, count_parameters
 
 _META_DEVICE = re.compile(r"(?<![a-z])meta(?![a-z-])", re.IGNORECASE)
@@ -60,7 +60,7 @@ def _try_generating(options: Options) -> None:
         toy.generate(prompt, attention_mask=prompt, max_new_tokens=1, **plain)
 
 
-def validate_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount | None:
+def validate_method(spec: TrainSpec, skeleton: torch.nn.Module) -> ParameterCount | None:
     """Apply the method to a model without weights, and count its parameters.
 
     None means that the method starts from the weights' values, so only a real run can count.
@@ -85,16 +85,12 @@ def validate_method(spec: RunSpec, skeleton: torch.nn.Module) -> ParameterCount 
         raise
     except ValueError as error:
         raise InputError(f"train: {error}") from error
-    if loaded.quirks.rows_interact and spec.metric.name == "loss":
-        raise InputError(
-            "this method sees later tokens, so its loss does not compare. Score its outputs instead."
-        )
     if spec.train.processes > 1 and spec.train.sharding == "fsdp":
         validate_sharding(loaded, spec)
     return count_parameters(loaded.model)
 
 
-def _validate_weights(spec: RunSpec, skeleton: torch.nn.Module) -> None:
+def _validate_weights(spec: TrainSpec, skeleton: torch.nn.Module) -> None:
     """Refuse a type of weights that the checkpoint, the architecture or the method rules out."""
     method, dtype = spec.method, spec.model.dtype
     validate_prequantized(load_config(spec.model), spec.model, trains_all=method.peft_type is None)
@@ -107,7 +103,7 @@ def _validate_weights(spec: RunSpec, skeleton: torch.nn.Module) -> None:
         raise InputError(f"this method cannot adapt {dtype} weights. {cure}")
 
 
-def _validate_prefix(spec: RunSpec) -> None:
+def _validate_prefix(spec: TrainSpec) -> None:
     in_cache = spec.method.peft_type in PREFIX_METHODS
     if spec.train.activation_checkpointing and in_cache:
         raise InputError("prefix tuning cannot use activation checkpointing. Turn it off for this candidate.")

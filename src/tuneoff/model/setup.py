@@ -1,8 +1,9 @@
 """From a bare model to one that is ready to train, in the order that matters."""
 
+from pathlib import Path
 from typing import Any
 
-from peft import initialize_kv_prefix_from_text
+from peft import PeftModel, initialize_kv_prefix_from_text
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch.optim import Optimizer
 
@@ -12,7 +13,7 @@ from tuneoff.model.methods.configure import wrap
 from tuneoff.model.methods.quirks import quirks_of, require_trainable
 from tuneoff.model.optimizers import make_optimizer
 from tuneoff.model.quantization import preload_bitsandbytes
-from tuneoff.spec import RunSpec, TrainSettings
+from tuneoff.spec import ModelSettings, TrainSettings, TrainSpec
 from tuneoff.toolkit import freeze_layers, parse_dtype, seed_everything
 
 
@@ -29,7 +30,7 @@ def as_loaded(model: Any, settings: TrainSettings) -> LoadedModel:
     return LoadedModel(model, amp_dtype, quirks)
 
 
-def make_trainable(bare: Any, spec: RunSpec) -> tuple[LoadedModel, Optimizer]:
+def make_trainable(bare: Any, spec: TrainSpec) -> tuple[LoadedModel, Optimizer]:
     """Apply the run's method to the bare model. Its initial weights follow from the seed alone."""
     settings = spec.train
     if spec.method.peft_type:
@@ -53,6 +54,15 @@ def make_trainable(bare: Any, spec: RunSpec) -> tuple[LoadedModel, Optimizer]:
             "and get wrong gradients. Turn it off for this candidate."
         )
     return loaded, make_optimizer(model, settings, spec.lr)
+
+
+def with_adapter(bare: Any, folder: Path, settings: ModelSettings, seed: int) -> Any:
+    """Load a saved adapter onto the bare model. Some methods draw random numbers as they load."""
+    preload_bitsandbytes()
+    seed_everything(seed)
+    return PeftModel.from_pretrained(
+        bare, str(folder), autocast_adapter_dtype=settings.adapter_dtype == "float32"
+    )
 
 
 def start_prefix_from_text(loaded: LoadedModel, tokenizer: Any, text: str) -> None:

@@ -18,12 +18,12 @@ from torch.optim import Optimizer
 
 from tuneoff.errors import InputError
 from tuneoff.model.loaded import LoadedModel
-from tuneoff.spec import RunSpec
+from tuneoff.spec import TrainSpec
 
 _NEED_WHOLE_MATRICES = ("lora-fa", "riemannian")
 
 
-def validate_sharding(loaded: LoadedModel, spec: RunSpec) -> None:
+def validate_sharding(loaded: LoadedModel, spec: TrainSpec) -> None:
     quirks = loaded.quirks
     obstacles = {
         f"{spec.model.dtype} weights cannot be split": spec.model.is_quantized,

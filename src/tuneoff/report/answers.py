@@ -11,7 +11,7 @@ from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.errors import InputError
 from tuneoff.report.table import ranked
 from tuneoff.report.text import clipped
-from tuneoff.store import Prediction, RunFolder
+from tuneoff.store import JobFolder, Prediction
 
 OUTCOMES = ("right", "partly right", "wrong", "unparsed", "cut off", "scored")
 """An answer is merely "scored" where the metric knows no right and wrong, as with the loss."""
@@ -21,7 +21,7 @@ MOST_CHARACTERS = 480
 @dataclass(frozen=True)
 class Answers:
     name: str
-    folder: RunFolder
+    folder: JobFolder
     """Of its first finished run."""
     test_data: str
     seeds: tuple[int, ...]
@@ -57,36 +57,30 @@ def are_graded(answers: Sequence[Answers], *, higher_is_better: bool) -> bool:
 
 
 def _read(summary: CandidateSummary, fingerprint: str | None) -> Answers | None:
-    folders = [folder for path in summary.runs if (folder := RunFolder(Path(path))).exists()]
+    folders = [folder for path in summary.runs if (folder := JobFolder(Path(path))).exists()]
     try:
-        finished = [folder for folder in folders if folder.read_result().status == "done"]
-        specs = [folder.read_spec() for folder in finished]
-        seeds = [_read_seed(folder, fingerprint) for folder in finished]
-    except (InputError, ValueError):  # Only if the folder changed after it was compared.
+        finished = {each: each.read_run_spec() for each in folders if each.read_result().status == "done"}
+        seeds = [_predictions(folder, fingerprint) for folder in finished]
+    except InputError:  # Only if the folder changed after it was compared.
         return None
     if len({len(rows) for rows in seeds}) != 1:
         return None
+    folder, spec = next(iter(finished.items()))
     return Answers(
         name=summary.name,
-        folder=finished[0],
-        test_data=specs[0].data.test_digest,
-        seeds=tuple(spec.seed for spec in specs),
-        ids=[row.id for row, _, _ in seeds[0]],
-        references=[clipped(row.reference, MOST_CHARACTERS) for row, _, _ in seeds[0]],
-        outputs=[
-            [row.output and clipped(row.output, MOST_CHARACTERS) for row, _, _ in rows] for rows in seeds
-        ],
-        scores=np.array([[score for _, score, _ in rows] for rows in seeds], dtype=np.float64),
-        parsed=np.array([[parsed for _, _, parsed in rows] for rows in seeds]),
-        cut_off=np.array([[row.cut_off for row, _, _ in rows] for rows in seeds]),
+        folder=folder,
+        test_data=spec.predict.items_digest,
+        seeds=tuple(each.seed for each in finished.values()),
+        ids=[row.id for row in seeds[0]],
+        references=[clipped(row.reference, MOST_CHARACTERS) for row in seeds[0]],
+        outputs=[[row.output and clipped(row.output, MOST_CHARACTERS) for row in rows] for rows in seeds],
+        scores=np.array([[row.score for row in rows] for rows in seeds], dtype=np.float64),
+        parsed=np.array([[row.parsed for row in rows] for rows in seeds]),
+        cut_off=np.array([[row.cut_off for row in rows] for rows in seeds]),
     )
 
 
-def _read_seed(folder: RunFolder, fingerprint: str | None) -> list[tuple[Prediction, float, bool]]:
-    """Each prediction with its score under this metric and whether it was parsed, in the order of the ids."""
-    rows = folder.read_predictions()
-    if rescored := [each for each in folder.read_rescored() if each.metric.fingerprint == fingerprint]:
-        judged = list(zip(rows, rescored[-1].scores, rescored[-1].parsed, strict=True))
-    else:
-        judged = [(row, row.score, row.parsed) for row in rows]
-    return sorted(judged, key=lambda each: each[0].id)
+def _predictions(folder: JobFolder, fingerprint: str | None) -> list[Prediction]:
+    """A run's test predictions, scored by the metric that has this fingerprint, in the order of their ids."""
+    rescored = {each.fingerprint: each for each in folder.rescored_metrics()}.get(fingerprint or "")
+    return sorted(folder.read_predictions(rescored=rescored), key=lambda row: row.id)

@@ -12,7 +12,7 @@ from tuneoff.report.caveats import Caveat
 from tuneoff.report.table import MEASURES, Measure, Row, Table, table_of
 from tuneoff.report.text import format_count
 from tuneoff.report.traces import Trace, number, trace_of_log
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, StudyFolder
 from tuneoff.telemetry import MetricsLog
 from tuneoff.telemetry.console import format_seconds
 from tuneoff.telemetry.log import is_log, read_runs
@@ -51,10 +51,10 @@ def logs_at(path: Path) -> list[Path]:
     try:
         if not path.is_dir():
             return [path] if path.exists() and (path.suffix == ".jsonl" or is_log(path)) else []
-        if StudyFolder(path).exists() or RunFolder(path).exists():
+        if StudyFolder(path).exists() or JobFolder(path).exists():
             return []
         files = sorted([*path.glob("*.jsonl"), *path.glob("*/*.jsonl")])
-        return [file for file in files if is_log(file) and not RunFolder(file.parent).exists()]
+        return [file for file in files if is_log(file) and not JobFolder(file.parent).exists()]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 

@@ -40,7 +40,7 @@ def _blocks(document: Document) -> Iterator[str]:
         yield bullets(f"{label}: {value}" for label, value in document.facts.items())
     yield fenced("\n".join([*(recipe.command for recipe in document.recipes), document.command]), "sh")
     for recipe in document.recipes:
-        yield from ("The study, with its defaults filled in:", fenced(recipe.study.rstrip(), "yaml"))
+        yield from ("The study, with its overrides applied:", fenced(recipe.study.rstrip(), "yaml"))
 
 
 def _ranking(table: Table) -> str:

@@ -4,17 +4,17 @@ from collections.abc import Set
 from pathlib import Path
 
 from tuneoff.spec import ModelSettings
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, StudyFolder
 
 _TOKENIZER = "tokenizer.json"
 
 
-def read_prompts(folder: RunFolder, ids: Set[str]) -> dict[str, str]:
+def read_prompts(folder: JobFolder, ids: Set[str]) -> dict[str, str]:
     """Empty unless the study's data and the model's tokenizer are on this machine. Nothing is fetched."""
     try:
         spec = folder.read_spec()
-        data = StudyFolder.around(folder).data(spec.data.folder)
-        if not (ids and data.is_dir() and (file := _tokenizer_file(spec.model))):
+        data = StudyFolder.around(folder).data(spec.tokens.folder)
+        if not (ids and data.is_dir() and (file := _tokenizer_file(spec.source.model))):
             return {}
         # Not transformers, which would load torch and may run a model's own code.
         from tokenizers import Tokenizer

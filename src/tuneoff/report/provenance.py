@@ -29,7 +29,7 @@ class Recipe:
 
     command: str
     study: str
-    """As YAML, with every default filled in."""
+    """As YAML, with the keys that were given."""
 
 
 def merged(facts: Iterable[Fact]) -> dict[str, str]:
@@ -45,14 +45,14 @@ def merged(facts: Iterable[Fact]) -> dict[str, str]:
 
 def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
     commit = value_at(spec.origin, "model", "commit")
-    trained = spec.role != "baseline"
+    training, source = spec.training, spec.source
     return _known(
-        ("Model", value_at(spec.origin, "model", "name") or spec.model.name),
-        ("Model commit", commit) if commit else ("Model digest", spec.model_digest[:16]),
-        ("Weights", spec.model.dtype),
+        ("Model", value_at(spec.origin, "model", "name") or source.model.name),
+        ("Model commit", commit) if commit else ("Model digest", source.model_digest[:16]),
+        ("Weights", source.model.dtype),
         *((f"{split.capitalize()} data", _source(spec, split)) for split in ("train", "validation", "test")),
-        ("Training", trained and f"{spec.train.steps} steps of {spec.train.batch_size} examples"),
-        ("Seeds", trained and str(spec.seed)),
+        ("Training", training and f"{training.steps} steps of {training.train.batch_size} examples"),
+        ("Seeds", training and str(spec.seed)),
         ("Hardware", result.hardware),
         ("Started", (result.started_at or "")[:10]),
         *_software(result.provenance.get("versions"), result.provenance.get("system")),

@@ -11,7 +11,7 @@ from tuneoff.files import digest
 from tuneoff.interop import read_result
 from tuneoff.interop.json_file import read_object
 from tuneoff.report.provenance import Fact, facts_of_log, facts_of_peft, facts_of_run
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 from tuneoff.telemetry import MetricsLog, read_log
 
 Curves = dict[str, dict[int, float]]
@@ -46,7 +46,7 @@ class Trace:
 def read_trace(path: Path) -> Trace:
     """Of a run's folder or one of PEFT's files. The comparison already names what is damaged."""
     try:
-        return _of_folder(RunFolder(path)) if path.is_dir() else _of_peft_file(path)
+        return _of_folder(JobFolder(path)) if path.is_dir() else _of_peft_file(path)
     except InputError:
         return Trace()
 
@@ -71,8 +71,8 @@ def number(value: Any) -> float | None:
     return float(value) if isinstance(value, float) or abs(value) < 1e300 else None
 
 
-def _of_folder(folder: RunFolder) -> Trace:
-    spec, result = folder.read_spec(), folder.read_result()
+def _of_folder(folder: JobFolder) -> Trace:
+    spec, result = folder.read_run_spec(), folder.read_result()
     try:
         log = read_log(folder.metrics)
         curves = _curves([*log.windows, *log.events])
@@ -83,7 +83,9 @@ def _of_folder(folder: RunFolder) -> Trace:
         curves,
         _with_the_rest(seconds, result.total_seconds, "other") if result.status == "done" else {},
         facts_of_run(spec, result),
-        spec.with_training(lr=1.0).candidate_id,
+        spec.model_copy(update={"source": spec.training.with_training(lr=1.0)}).candidate_id
+        if spec.training
+        else spec.id,
     )
 
 

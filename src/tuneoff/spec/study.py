@@ -17,6 +17,7 @@ DEFAULT_CANDIDATES = ("lora", "ia3", "full")
 Seed = Annotated[int, Field(ge=0, lt=2**32), NotBoolean]
 FloatType = Literal["float32", "bfloat16", "float16"]
 Options = dict[str, JsonValue]
+Keep = Literal["all", "best", "none"]
 
 DTYPE_SPELLINGS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 _SWITCHES = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
@@ -69,6 +70,10 @@ class ModelSettings(Section):
     @classmethod
     def _from_name(cls, given: Any) -> Any:
         return {"name": str(given)} if isinstance(given, str | Path) else given
+
+    def stored_in(self, folder: Path) -> Self:
+        """These settings for the model whose files are in `folder`."""
+        return self.model_copy(update={"name": str(folder), "revision": None})
 
     @property
     def is_quantized(self) -> bool:
@@ -230,10 +235,10 @@ class Study(Section):
     """How many times each candidate is trained, or a list of the seeds themselves."""
     margin: NonNegative = 0.03
     """A difference that does not matter, in the metric's own units."""
-    keep: Literal["all", "best", "none"] = "all"
+    keep: Keep = "all"
     """Whose weights stay on disk: every final run's, each candidate's best on validation, or none.
 
-    Weights that an earlier command kept are deleted only by `run --prune`."""
+    Weights that were trained under another `keep` are deleted only by `run --prune`."""
     backend: Literal["auto", "fast", "reference"] = "auto"
     """`auto` takes the fast path where it passes the start-up check; `fast` fails where it does not."""
     hang_seconds: Positive = 120

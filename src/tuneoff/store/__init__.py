@@ -1,6 +1,8 @@
 """The one owner of the folder format. docs/results.md describes it."""
 
 from tuneoff.store.checkpoints import Checkpoint, Checkpoints
+from tuneoff.store.index import Store
+from tuneoff.store.job_folder import JobFolder
 from tuneoff.store.records import (
     AWAITED,
     Backend,
@@ -10,7 +12,6 @@ from tuneoff.store.records import (
     PlannedCandidate,
     Prediction,
     Progress,
-    Rescored,
     Result,
     Search,
     Status,
@@ -18,7 +19,6 @@ from tuneoff.store.records import (
     TokenCounts,
     Trial,
 )
-from tuneoff.store.run_folder import RunFolder
 from tuneoff.store.study_folder import StudyFolder
 
 __all__ = [
@@ -27,16 +27,16 @@ __all__ = [
     "BackendName",
     "Checkpoint",
     "Checkpoints",
+    "JobFolder",
     "Manifest",
     "Phase",
     "PlannedCandidate",
     "Prediction",
     "Progress",
-    "Rescored",
     "Result",
-    "RunFolder",
     "Search",
     "Status",
+    "Store",
     "StudyFolder",
     "Timings",
     "TokenCounts",

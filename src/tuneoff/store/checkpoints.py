@@ -60,11 +60,13 @@ class Checkpoints:
         """The newest whole checkpoint. Damaged ones are deleted, so that they push no whole one out."""
         for folder in self._newest_first():
             try:
-                if read_record(folder / "digests.json", _Digests) == _digests(folder):
+                # Format 1 indexed a sharded checkpoint with a pickle, and reading one could run code.
+                is_readable = not (folder / ".metadata").exists()
+                if is_readable and read_record(folder / "digests.json", _Digests) == _digests(folder):
                     return read_record(folder / "checkpoint.json", Checkpoint)
             except (DamagedError, OSError):
                 pass
-            print(f"The checkpoint {folder} is damaged, so an earlier one is used.")
+            print(f"The checkpoint {folder} cannot be read, so it is left out.")
             remove(folder)
         return None
 

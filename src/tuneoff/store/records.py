@@ -1,8 +1,11 @@
 """The records that a study's folder holds."""
 
-from typing import Literal
+from collections.abc import Iterable
+from functools import reduce
+from operator import add
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, JsonValue
 
 from tuneoff.spec import MetricRef
 
@@ -27,6 +30,25 @@ class Phase(Record):
     seconds: float | None = None
     peak_memory_bytes: int | None = None
     energy_joules: float | None = None
+
+    def __add__(self, later: "Phase") -> "Phase":
+        return Phase(
+            seconds=_sum(self.seconds, later.seconds),
+            peak_memory_bytes=max(self.peak_memory_bytes or 0, later.peak_memory_bytes or 0) or None,
+            energy_joules=_sum(self.energy_joules, later.energy_joules),
+        )
+
+    def __sub__(self, earlier: "Phase") -> "Phase":
+        """What was added to the running totals since `earlier`."""
+        return Phase(
+            seconds=self.seconds and self.seconds - (earlier.seconds or 0),
+            peak_memory_bytes=self.peak_memory_bytes,
+            energy_joules=self.energy_joules and self.energy_joules - (earlier.energy_joules or 0),
+        )
+
+
+def _sum(first: float | None, second: float | None) -> float | None:
+    return second if first is None else first + (second or 0)
 
 
 class TokenCounts(Record):
@@ -57,7 +79,7 @@ class Search(Record):
 
 
 class Timings(Record):
-    """How fast a candidate works, as a forecast measured it."""
+    """How fast a candidate works, as a profile measured it."""
 
     start_seconds: float
     """For the worker's process to start and import what it needs."""
@@ -74,12 +96,12 @@ class Timings(Record):
     """To generate one token of a lone output."""
     token_seconds: float = 0
     """To generate one token of one output in a full batch."""
-    validates_by_metric: bool = False
-    """Whether each validation generates, as the study or the method may demand."""
 
 
 class Result(Record):
-    status: Status
+    """What a job, or one stage of a run, measured. A run's result is the sum of its stages'."""
+
+    status: Status = "done"
     cause: str | None = None
     """Why the run is not `done`."""
     bad_input: bool = False
@@ -91,13 +113,13 @@ class Result(Record):
     steps: int | None = None
     backend: Backend = Backend()
     fallbacks: dict[str, str] = {}
-    """Why `train` or `generate` left the fast path, or why the run did without `float16` or a speed-up."""
+    """Why `train` or `generate` left the fast backend, or why the run did without `float16` or a speed-up."""
     retries: tuple[str, ...] = ()
     """What was made smaller for lack of memory, as sentences."""
     search: Search | None = None
     """What a search tried and chose. Other runs have none."""
-    pace: Timings | None = None
-    """What a forecast measured."""
+    timings: Timings | None = Field(default=None, validation_alias=AliasChoices("timings", "pace"))
+    """What a profile measured. Format 1 calls it `pace`."""
 
     score: float | None = None
     test_items: int | None = None
@@ -110,6 +132,7 @@ class Result(Record):
     tokens_per_second: float | None = None
     peak_memory_bytes: int | None = None
     checkpoint_bytes: int | None = None
+    weights_digest: str | None = None
     trainable_parameters: int | None = None
     total_parameters: int | None = None
     tokens: TokenCounts | None = None
@@ -120,6 +143,30 @@ class Result(Record):
     """Whether another process used the GPU, which makes the costs unreliable."""
     provenance: dict[str, JsonValue] = {}
 
+    def __add__(self, later: "Result") -> "Result":
+        """Follow this result with a later one. Costs add up, and the later status counts."""
+        phases = {name: self.phases.get(name, Phase()) + phase for name, phase in later.phases.items()}
+        return self.model_copy(
+            update={key: value for key, value in later if getattr(self, key) is None}
+            | {key: getattr(later, key) for key in ("status", "cause", "bad_input")}
+            | {
+                "total_seconds": _sum(self.total_seconds, later.total_seconds),
+                "processes": self.processes if self.started_at else later.processes,
+                "backend": Backend(**later.backend.model_dump() | self.backend.model_dump(exclude_none=True)),
+                "fallbacks": later.fallbacks | self.fallbacks,
+                "retries": tuple(dict.fromkeys(self.retries + later.retries)),
+                "phases": self.phases | phases,
+                "device_shared": self.device_shared
+                if later.device_shared is None
+                else self.device_shared or later.device_shared,
+                "provenance": later.provenance | self.provenance,
+            }
+        )
+
+    @staticmethod
+    def combined(results: Iterable["Result"]) -> "Result":
+        return reduce(add, results, Result())
+
 
 class Prediction(Record):
     id: str
@@ -127,19 +174,22 @@ class Prediction(Record):
     output: str | None
     """None where the metric is the loss, and nothing is generated."""
     reference: str
-    score: float
+    alternatives: tuple[str, ...] = ()
+    """Other answers that count as right."""
+    score: float | None = None
+    """None between the predict stage and the score stage."""
     parsed: bool = True
     """False where the scorer found no answer in the output."""
     cut_off: bool = False
     """True where the length limit ended the output."""
+    truncated: bool = False
+    """True where the prompt lost its start, to fit the model's context."""
 
-
-class Rescored(Record):
-    """The test outputs of a run under another metric, in the order of its predictions."""
-
-    metric: MetricRef
-    scores: tuple[float, ...]
-    parsed: tuple[bool, ...]
+    def to_json(self) -> dict[str, Any]:
+        """Its line in `predictions.jsonl`, without the fields that few rows need."""
+        return self.model_dump(
+            exclude={key for key in ("alternatives", "truncated") if not getattr(self, key)}
+        )
 
 
 class Progress(Record):

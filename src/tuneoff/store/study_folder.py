@@ -9,9 +9,8 @@ from filelock import FileLock, Timeout
 
 from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import digest, read_json, remove_unfinished, why_unwritable
-from tuneoff.spec import RunSpec
+from tuneoff.store.job_folder import JobFolder
 from tuneoff.store.records import Manifest, Record
-from tuneoff.store.run_folder import RunFolder
 from tuneoff.store.versioned import read_record, write_record
 
 
@@ -32,8 +31,8 @@ class StudyFolder:
     path: Path
 
     @classmethod
-    def around(cls, run: RunFolder) -> "StudyFolder":
-        return cls(run.path.absolute().parent.parent)
+    def around(cls, job: JobFolder) -> "StudyFolder":
+        return cls(job.path.absolute().parent.parent)
 
     @property
     def report(self) -> Path:
@@ -47,7 +46,7 @@ class StudyFolder:
         try:
             return self.exists() and "format_version" not in read_json(self.path / "study.json")
         except (ValueError, TypeError, RecursionError):
-            return not self.runs()
+            return not self.jobs()
 
     @contextmanager
     def claimed(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -87,16 +86,11 @@ class StudyFolder:
     def write_manifest(self, manifest: Manifest) -> None:
         write_record(self.path / "study.json", manifest)
 
-    def runs(self) -> list[RunFolder]:
-        return [RunFolder(spec.parent) for spec in sorted(self.path.glob("runs/*/spec.json"))]
+    def jobs(self) -> list[JobFolder]:
+        return [JobFolder(spec.parent) for spec in sorted(self.path.glob("runs/*/spec.json"))]
 
-    def run_named(self, name: str) -> RunFolder:
-        return RunFolder(self.path / "runs" / Path(name).name)
-
-    def run_for(self, spec: RunSpec) -> RunFolder:
-        """The folder of this run. It is found by id, so renaming a candidate loses nothing."""
-        stored = min(self.path.glob(f"runs/*-{spec.id}"), default=None)
-        return RunFolder(stored) if stored else self.run_named(spec.folder_name)
+    def job_named(self, name: str) -> JobFolder:
+        return JobFolder(self.path / "runs" / Path(name).name)
 
     def data(self, name: str) -> Path:
         return self.path / "data" / Path(name).name

@@ -12,19 +12,24 @@ from typing import TYPE_CHECKING
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
 from tuneoff.files import StrPath, digest
-from tuneoff.interop import fit_columns, read_experiments
+from tuneoff.interop import fit_columns, is_metamathqa_study, read_experiments
 from tuneoff.report import format_duration, save_report
 from tuneoff.report.api import is_foreign
-from tuneoff.spec import Study, StudyLike, load_study
+from tuneoff.spec import RunSpec, Study, StudyLike, load_study
 from tuneoff.spec.load import as_list
-from tuneoff.store import StudyFolder
+from tuneoff.store import Store, StudyFolder
 from tuneoff.study.audit import Audit, audit_of
 from tuneoff.study.budget import fit, parse_duration
-from tuneoff.study.dispatch import Agenda, Dispatcher, Ledger
+from tuneoff.study.durations import Durations
 from tuneoff.study.forecast import Forecaster
+from tuneoff.study.keep import discard_weights, mention_unwanted_weights, prune_weights
 from tuneoff.study.launch import ClusterLauncher, Launcher, LocalLauncher
+from tuneoff.study.migration import migrate
+from tuneoff.study.next_jobs import later_runs, manifest_of, next_jobs
 from tuneoff.study.progress import Display
-from tuneoff.study.runner import Runner
+from tuneoff.study.rescore import scores_have_drifted
+from tuneoff.study.scheduler import Scheduler
+from tuneoff.study.time_left import TimeLeft
 from tuneoff.tasks import Problem, Task, load_task
 
 if TYPE_CHECKING:
@@ -49,7 +54,7 @@ def run_study(
 
     Args:
         study: also one of PEFT's experiment folders, or a tree of them.
-        prune: apply `keep` to the runs of earlier calls too, which deletes weights that they kept.
+        prune: also delete the weights that were trained under another `keep`.
         budget: the time to fit the study to, in seconds or as text such as "2h".
         ray: the address of a Ray cluster that is to carry out the runs.
     """
@@ -60,17 +65,30 @@ def run_study(
     with (
         Display(quiet=quiet) as display,
         _planned(study, overrides, folder, display) as plan,
-        _launcher(plan.study, ray) as launcher,
+        _launcher(plan, ray) as launcher,
     ):
-        dispatcher = Dispatcher(Ledger(folder, retry_failed=retry_failed), launcher, display)
-        _runs_at_once(plan, launcher)
+        _jobs_at_once(plan, launcher)
         if seconds:
-            plan = _within_budget(plan, seconds, dispatcher)
-        runner = Runner(plan, dispatcher.ledger, display, command, prune=prune)
-        dispatcher.work_off(runner.agenda)
-        runner.mention_surplus_weights()
-        if not dispatcher.ledger.attempted:
-            display.say("Nothing new to run: every run of this study is stored.")
+            plan = _within_budget(plan, seconds, _scheduler(plan, folder, display, retry_failed), launcher)
+        scheduler = _scheduler(plan, folder, display, retry_failed)
+        store = scheduler.store
+        with scheduler.stopping_workers():
+            while True:
+                folder.write_manifest(
+                    manifest_of(plan, store, command)
+                )  # So that `compare` works at any time.
+                discard_weights(plan, store, display)
+                if not scheduler.start(next_jobs(plan, store), launcher, later_runs(plan, store)):
+                    break
+                scheduler.wait()
+        _wrap_up(plan, scheduler, prune)
+        if not scheduler.started:
+            stored = (
+                "the stored outputs were only scored"
+                if scheduler.scored
+                else "every run of this study is stored"
+            )
+            display.say(f"Nothing new to run: {stored}.")
         comparison = compare_runs(folder.path)
         display.say(f"The report is in {save_report(comparison, StudyFolder(Path(out)).report)}")
     return comparison
@@ -92,13 +110,13 @@ def prepare_study(
     overrides = as_list(overrides)
     folder = StudyFolder(Path(out).absolute())
     with Display(quiet=quiet) as display, _planned(study, overrides, folder, display) as plan:
-        ledger = Ledger(folder, retry_failed=retry_failed)
-        runner = Runner(plan, ledger, display, _command(study, out, overrides), prune=prune)
-        specs = ledger.waiting(runner.agenda().ready)
-        runner.mention_surplus_weights()
-        for spec in specs:
-            ledger.run_for(spec).reset(spec)
-        return [ledger.run_for(spec).path for spec in specs]
+        scheduler = _scheduler(plan, folder, display, retry_failed)
+        folder.write_manifest(manifest_of(plan, scheduler.store, _command(study, out, overrides)))
+        ready = list(scheduler.ready(next_jobs(plan, scheduler.store)))
+        for note in filter(None, (scheduler.reuse_note(spec) for spec, _ in ready)):
+            display.say(note)
+        _wrap_up(plan, scheduler, prune)
+        return [job.path for _, job in ready]
 
 
 def check_study(
@@ -118,8 +136,8 @@ def check_study(
             if not forecast or audit.has_errors:
                 return audit
             with Display(quiet=quiet) as display:
-                dispatcher = Dispatcher(Ledger(folder), LocalLauncher(study.hang_seconds), display)
-                return replace(audit, forecast=_forecaster(plan, dispatcher)[0].forecast())
+                scheduler, launcher = _scheduler(plan, folder, display), LocalLauncher(study.hang_seconds)
+                return replace(audit, forecast=_profile(plan, scheduler, launcher)[0].forecast())
     except InputError as error:
         return Audit(problems=(Problem("error", str(error)),))
 
@@ -136,7 +154,7 @@ def _planned(
         display.say("Checking the data and the candidates.")
         plan = _without_errors(_plan(study, task, folder, warnings))
         if plan.metric_reason:
-            display.say(f"Scoring with {plan.baseline.metric.name}: {plan.metric_reason}")
+            display.say(f"Scoring with {plan.metric.name}: {plan.metric_reason}")
         for problem in plan.problems:
             display.warn(problem.message)
         yield plan
@@ -160,7 +178,8 @@ def _load(given: StudyLike, overrides: Iterable[str]) -> tuple[Study, tuple[Prob
     if isinstance(given, str | os.PathLike) and Path(given).is_dir():
         study, warnings = read_experiments(given, overrides)
         return study, tuple(Problem("warning", message) for message in warnings)
-    return fit_columns(load_study(given, overrides)), ()
+    study = load_study(given, overrides)
+    return fit_columns(study) if is_metamathqa_study(given) else study, ()
 
 
 def _plan(study: Study, task: Task, folder: StudyFolder, warnings: tuple[Problem, ...]) -> "Plan":
@@ -177,45 +196,78 @@ def _without_errors(plan: "Plan") -> "Plan":
     return plan
 
 
-def _launcher(study: Study, ray: str | None) -> AbstractContextManager[Launcher]:
-    return ClusterLauncher(ray, study.hang_seconds) if ray else nullcontext(LocalLauncher(study.hang_seconds))
-
-
-def _runs_at_once(plan: "Plan", launcher: Launcher) -> int:
-    return launcher.capacity(max(candidate.template.train.processes for candidate in plan.candidates))
-
-
-def _forecaster(plan: "Plan", dispatcher: Dispatcher) -> tuple[Forecaster, float]:
-    """Also the seconds that the measuring took. It is stored, so a study that resumes is cut the same way."""
-    specs = {candidate.name: candidate.forecast() for candidate in plan.candidates}
-    key = digest([spec.id for spec in specs.values()])[:16]
-    at_once = dispatcher.ledger.folder.first_capacity(key, _runs_at_once(plan, dispatcher.launcher))
-    dispatcher.work_off(lambda: Agenda(list(specs.values())))
-    results = {name: dispatcher.ledger.result(spec) for name, spec in specs.items()}
-    seconds = sum(
-        (each.total_seconds or 0) + (each.pace.start_seconds if each.pace else 0) for each in results.values()
+def _launcher(plan: "Plan", ray: str | None) -> AbstractContextManager[Launcher]:
+    hang_seconds = plan.study.hang_seconds
+    return (
+        ClusterLauncher(ray, hang_seconds, plan.metric) if ray else nullcontext(LocalLauncher(hang_seconds))
     )
-    return Forecaster(plan, results, dispatcher.ledger.folder, at_once), seconds / min(at_once, len(specs))
 
 
-def _within_budget(plan: "Plan", seconds: float, dispatcher: Dispatcher) -> "Plan":
-    forecaster, spent = _forecaster(plan, dispatcher)
-    for candidate in plan.candidates:
-        spec = candidate.forecast()
-        if (result := dispatcher.ledger.result(spec)).status in ("failed", "canceled"):
-            dispatcher.ledger.run_for(spec).reset(spec)
+def _scheduler(plan: "Plan", folder: StudyFolder, display: Display, retry_failed: bool = False) -> Scheduler:
+    migrate(folder, plan.tokens.values())
+    display.time_left = TimeLeft(
+        lambda spec: Durations.relative(spec, plan.tokens[spec.tokens.folder]).job(spec)
+    )
+    return Scheduler(Store(folder), plan.metric, display, retry_failed=retry_failed)
+
+
+def _wrap_up(plan: "Plan", scheduler: Scheduler, prune: bool) -> None:
+    """Bring the finished runs up to date: their scores, their tokens, and the weights that stay."""
+    store, display = scheduler.store, scheduler.display
+    runs = [spec for spec in next_jobs(plan, store) if isinstance(spec, RunSpec)]
+    done = {store.folder(run): run for run in runs if store.result(run).status == "done"}
+    if scores_have_drifted(done, plan.metric):
+        display.say("The scorer no longer gives the stored scores, so all outputs are scored again.")
+        for run in done.values():
+            scheduler.score(run)
+    for folder, run in done.items():
+        folder.clear_scores(run.metric)
+        if (stored := folder.read_run_spec()).tokens != run.tokens:
+            folder.write_spec(stored.model_copy(update={"tokens": run.tokens}))
+    (prune_weights if prune else discard_weights)(plan, store, display)
+    mention_unwanted_weights(plan, store, display)
+
+
+def _jobs_at_once(plan: "Plan", launcher: Launcher) -> int:
+    """How many of the study's jobs can go on at once. Raises InputError if one cannot run at all."""
+    return launcher.capacity(max(candidate.run.processes for candidate in plan.candidates))
+
+
+def _profile(plan: "Plan", scheduler: Scheduler, launcher: Launcher) -> tuple[Forecaster, float]:
+    """Time each candidate, and return a forecaster and the seconds that this took.
+
+    The timings are stored, so a study that resumes is cut to its budget the same way.
+    """
+    specs, study = [candidate.profile for candidate in plan.candidates], scheduler.store.study
+    at_once = study.first_capacity(digest([spec.id for spec in specs])[:16], _jobs_at_once(plan, launcher))
+    with scheduler.stopping_workers():
+        while scheduler.start(specs, launcher):
+            scheduler.wait()
+    results = {spec.name: scheduler.store.result(spec) for spec in specs}
+    seconds = sum(
+        (each.total_seconds or 0) + (each.timings.start_seconds if each.timings else 0)
+        for each in results.values()
+    )
+    return Forecaster(plan, results, study, at_once), seconds / min(at_once, len(specs))
+
+
+def _within_budget(plan: "Plan", seconds: float, scheduler: Scheduler, launcher: Launcher) -> "Plan":
+    forecaster, spent = _profile(plan, scheduler, launcher)
+    store, display = scheduler.store, scheduler.display
+    for spec in (candidate.profile for candidate in plan.candidates):
+        if (result := store.result(spec)).status in ("failed", "canceled"):
+            store.prepare(spec)
             raise InputError(
-                f"--budget: {candidate.name} failed before it could be timed. {result.cause} "
+                f"--budget: {spec.name} failed before it could be timed. {result.cause} "
                 "Try again, or leave that candidate out."
             )
     study, given_up = fit(plan, forecaster, seconds, spent)
     if given_up is None:
-        needed = format_duration(forecaster.forecast().seconds)
-        dispatcher.display.say(f"The whole study fits: it needs about {needed}.")
+        display.say(f"The whole study fits: it needs about {format_duration(forecaster.forecast().seconds)}.")
         return plan
-    dispatcher.display.warn(given_up)
+    display.warn(given_up)
     warnings = (Problem("warning", given_up), *plan.problems)
-    return _without_errors(_plan(study, load_task(study.data), dispatcher.ledger.folder, warnings))
+    return _without_errors(_plan(study, load_task(study.data), store.study, warnings))
 
 
 def _command(

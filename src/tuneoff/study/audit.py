@@ -50,31 +50,31 @@ class Audit:
 
 
 def audit_of(plan: "Plan") -> Audit:
-    metric = plan.baseline.metric
+    metric, valid = plan.metric, {candidate.name: candidate for candidate in plan.candidates}
     test_rows = plan.data.splits["test"].rows
     return Audit(
         problems=plan.problems,
         splits=plan.data.splits,
         columns=plan.columns,
         examples=tuple(plan.data.examples),
-        candidates=tuple(map(_candidate_audit, plan.candidates)),
+        candidates=tuple(_candidate_audit(each.name, valid.get(each.name)) for each in plan.study.candidates),
         metric=metric.name,
         metric_reason=plan.metric_reason,
-        max_new_tokens=plan.baseline.generate.max_new_tokens,
+        max_new_tokens=plan.untrained.predict.generate.max_new_tokens,
         smallest_difference=smallest_visible_difference(test_rows) if metric.higher_is_better else None,
     )
 
 
-def _candidate_audit(plan: "CandidatePlan") -> CandidateAudit:
-    if plan.spec is None:
-        return CandidateAudit(plan.name, valid=False)
+def _candidate_audit(name: str, plan: "CandidatePlan | None") -> CandidateAudit:
+    if plan is None:
+        return CandidateAudit(name, valid=False)
     return CandidateAudit(
         plan.name,
         valid=True,
-        peft_type=plan.spec.method.peft_type,
-        dtype=plan.spec.model.dtype,
-        steps=plan.spec.steps,
-        rates=plan.rates,
+        peft_type=plan.training.method.peft_type,
+        dtype=plan.training.model.dtype,
+        steps=plan.training.steps,
+        rates=plan.rates.tried,
         trainable_parameters=plan.parameters.trainable if plan.parameters else None,
         total_parameters=plan.parameters.total if plan.parameters else None,
     )

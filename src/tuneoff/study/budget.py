@@ -36,9 +36,9 @@ def parse_duration(given: str | float) -> float:
 
 
 def fit(plan: "Plan", forecaster: Forecaster, budget: float, spent: float) -> tuple[Study, str | None]:
-    """The study to run, and a sentence on what it gave up, if anything. `spent` went on the forecast."""
+    """Cut the study to the budget, of which `spent` is gone. Returns it, and a sentence on any cuts."""
     whole = forecaster.whole
-    for cuts in _ever_deeper(whole, min(candidate.template.steps for candidate in plan.candidates)):
+    for cuts in _ever_deeper(whole, min(candidate.training.steps for candidate in plan.candidates)):
         needed = spent + forecaster.forecast(cuts).seconds / _PLANNED_SHARE
         if needed <= budget:
             break
@@ -58,7 +58,7 @@ def fit(plan: "Plan", forecaster: Forecaster, budget: float, spent: float) -> tu
 
 
 def _ever_deeper(cuts: Cuts, shortest: int) -> Iterator[Cuts]:
-    """What harms the verdict least goes first. Fair rates go last, and two seeds always stay."""
+    """Ever deeper cuts, the least harmful first. Tuned learning rates go last, and two seeds always stay."""
     fewest_rows = min(_FEWEST_TEST_ROWS, cuts.test_rows)
 
     def down_to(seeds: int, rows: int, share: float) -> Iterator[Cuts]:
@@ -78,18 +78,18 @@ def _ever_deeper(cuts: Cuts, shortest: int) -> Iterator[Cuts]:
 
 
 def _describe(cuts: Cuts, plan: "Plan", whole: Cuts) -> str:
-    planned = {candidate.template.steps for candidate in plan.candidates}
+    planned = {candidate.training.steps for candidate in plan.candidates}
     steps = (
         f"{cuts.steps(min(planned)):,} of {min(planned):,} steps"
         if len(planned) == 1
         else f"{cuts.step_share:.0%} of its steps"
     )
-    searched = any(len(candidate.rates) > 1 for candidate in plan.candidates)
+    searched = any(candidate.search for candidate in plan.candidates)
     parts = {
         f"{cuts.seeds} of {whole.seeds} seeds": cuts.seeds < whole.seeds,
         f"{cuts.test_rows:,} of {whole.test_rows:,} test rows": cuts.test_rows < whole.test_rows,
         steps: cuts.step_share < 1,
-        "an untuned rate in place of a search": searched and not cuts.search,
+        "an untuned learning rate in place of a search": searched and not cuts.search,
     }
     return ", ".join(part for part, was_cut in parts.items() if was_cut)
 
@@ -105,7 +105,7 @@ def _cut(plan: "Plan", cuts: Cuts, whole: Cuts) -> Study:
 
 
 def _cut_candidate(candidate: Candidate, planned: "CandidatePlan", cuts: Cuts) -> Candidate:
-    spec = planned.template
+    spec = planned.training
     train: Options = {} if cuts.search else {"lr": spec.lr}
     if cuts.step_share < 1:
         train |= cuts.schedule(spec)

@@ -1,4 +1,4 @@
-"""Expand a study into runs: settle every `auto`, tokenise the data once, and vet each candidate."""
+"""Expand a study into jobs: settle every `auto`, tokenise the data once, and validate each candidate."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,8 +6,9 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from tuneoff import __version__, tasks
-from tuneoff.errors import InputError
-from tuneoff.files import digest, replacing
+from tuneoff.errors import DamagedError, InputError
+from tuneoff.files import digest
+from tuneoff.jobs.score import metric_ref
 from tuneoff.model import (
     ModelOrigin,
     find_preset,
@@ -20,62 +21,87 @@ from tuneoff.model import (
     validate_generation,
     validate_method,
 )
-from tuneoff.spec import Candidate, DataRef, GenerateSettings, ModelSettings, RunSpec, Study, TrainSettings
+from tuneoff.spec import (
+    Candidate,
+    GenerateSettings,
+    ModelSettings,
+    PredictSpec,
+    Pretrained,
+    ProfileSpec,
+    RunSpec,
+    SearchSpec,
+    Study,
+    TokensRef,
+    TrainSettings,
+    TrainSpec,
+    ValidationByMetric,
+)
 from tuneoff.store import StudyFolder
 from tuneoff.study.rates import Rates
-from tuneoff.study.rescore import metric_ref
+from tuneoff.tasks.tokens.files import VERSION as TOKENS_VERSION
 from tuneoff.telemetry import check_sinks
 
 if TYPE_CHECKING:
     from tuneoff.toolkit import ParameterCount
 
 DEFAULT_STEPS = 200
-BASELINE_NAME = "untrained"
 # Far from the usual seeds, so that adding a seed to a study does not repeat its searches.
 _SEARCH_SEED = 1_000_003
 
 
 @dataclass(frozen=True)
 class CandidatePlan:
-    name: str
-    spec: RunSpec | None = None
-    """A final run of this candidate at its middle rate. None if it cannot run."""
-    rates: tuple[float, ...] = ()
-    reserve_rates: tuple[float, ...] = ()
-    parameters: "ParameterCount | None" = None
-    error: str | None = None
+    run: RunSpec
+    """Its run with seed 0 and its middle learning rate, of which all its jobs are variations."""
+    training: TrainSpec
+    """That run's source."""
+    rates: Rates
+    seeds: tuple[int, ...]
+    parameters: "ParameterCount | None"
 
     @property
-    def template(self) -> RunSpec:
-        assert self.spec, "a plan with errors is not run"
-        return self.spec
+    def name(self) -> str:
+        return self.run.name
 
-    def search(self, final_seeds: tuple[int, ...]) -> RunSpec | None:
-        """On a seed that no final run uses. A single rate needs no search."""
-        if len(self.rates) == 1:
+    def runs(self, lr: float | None = None) -> list[RunSpec]:
+        return [self.run.model_copy(update={"source": self._source(seed, lr)}) for seed in sorted(self.seeds)]
+
+    @property
+    def search(self) -> SearchSpec | None:
+        """The search for its learning rate, on a seed that no run uses. A single rate needs none."""
+        if len(self.rates.tried) == 1:
             return None
-        seed = next(seed for seed in count(_SEARCH_SEED) if seed not in final_seeds)
-        return self.template.with_training(lr=self.rates).model_copy(
-            update={"role": "search", "seed": seed, "reserve_rates": self.reserve_rates}
-            | {"general_text": None, "sinks": ()}
+        seed = next(seed for seed in count(_SEARCH_SEED) if seed not in self.seeds)
+        return SearchSpec(
+            name=self.name,
+            source=self._source(seed, self.rates.tried[0]),
+            tokens=self.run.tokens,
+            origin=self.run.origin,
+            rates=self.rates.tried,
+            reserve_rates=self.rates.reserve,
         )
 
-    def finals(self, rate: float, seeds: tuple[int, ...]) -> list[RunSpec]:
-        return [
-            self.template.with_training(lr=rate).model_copy(update={"seed": seed}) for seed in sorted(seeds)
-        ]
+    @property
+    def profile(self) -> ProfileSpec:
+        return ProfileSpec(
+            **{key: value for key, value in self.run if key in ProfileSpec.model_fields and key != "job"}
+        )
 
-    def forecast(self) -> RunSpec:
-        return self.template.model_copy(update={"role": "forecast", "sinks": ()})
+    def _source(self, seed: int, lr: float | None) -> TrainSpec:
+        return self.training.with_training(lr=lr or self.training.lr).model_copy(update={"seed": seed})
 
 
 @dataclass(frozen=True)
 class Plan:
     study: Study
-    baseline: RunSpec
-    candidates: tuple[CandidatePlan, ...]
+    metric: tasks.Metric
     metric_reason: str | None
     """Why this metric was chosen, where the study named none."""
+    untrained: RunSpec
+    candidates: tuple[CandidatePlan, ...]
+    """Those that can run. Each of the others is an error among the problems."""
+    tokens: dict[str, tasks.Tokenized]
+    """By the name of their folder."""
     data: tasks.DataAudit
     columns: dict[str, str]
     problems: tuple[tasks.Problem, ...]
@@ -95,23 +121,33 @@ class _Model:
 
 
 def make_plan(study: Study, task: tasks.Task, folder: StudyFolder) -> Plan:
-    """A fault of the whole study raises. A fault of one candidate becomes a problem of the plan."""
+    """Plan a study, and write its tokens. A candidate's fault becomes a problem, and any other raises."""
     planner = _Planner(study, task, folder)
-    baseline = planner.baseline()
-    candidates = tuple(map(planner.candidate, study.candidates))
-    audits = list(planner.audits.values())
-    problems = [problem for audit in audits for problem in audit.problems]
-    problems += [tasks.Problem("error", plan.error) for plan in candidates if plan.error]
-    problems += _twins(candidates)
-    reason = None if study.metric else task.metric_reason
-    return Plan(study, baseline, candidates, reason, audits[0], task.columns, tuple(dict.fromkeys(problems)))
+    untrained = planner.untrained()
+    candidates, errors = [], []
+    for candidate in study.candidates:
+        try:
+            candidates.append(planner.candidate(candidate))
+        except InputError as error:
+            errors.append(tasks.Problem("error", f"candidate {candidate.name!r}: {error}"))
+    problems = [problem for audit in planner.audits.values() for problem in audit.problems]
+    return Plan(
+        study=study,
+        metric=planner.metric,
+        metric_reason=None if study.metric else task.metric_reason,
+        untrained=untrained,
+        candidates=tuple(candidates),
+        tokens=planner.tokens,
+        data=planner.audits[untrained.tokens.folder],
+        columns=task.columns,
+        problems=tuple(dict.fromkeys([*problems, *errors, *_twins(candidates)])),
+    )
 
 
-def _twins(candidates: tuple[CandidatePlan, ...]) -> list[tasks.Problem]:
+def _twins(candidates: list[CandidatePlan]) -> list[tasks.Problem]:
     names: dict[object, list[str]] = {}
     for plan in candidates:
-        if plan.spec:
-            names.setdefault((plan.spec.candidate_id, plan.rates), []).append(plan.name)
+        names.setdefault((plan.run.id, plan.rates), []).append(plan.name)
     return [
         tasks.Problem("warning", f"{' and '.join(twins)} have the same settings, so they share their runs.")
         for twins in names.values()
@@ -120,7 +156,7 @@ def _twins(candidates: tuple[CandidatePlan, ...]) -> list[tasks.Problem]:
 
 
 class _Planner:
-    """Candidates may differ in their model or their masks. What they have in common is worked out once."""
+    """Makes specs. What candidates have in common, such as a model or its tokens, is worked out once."""
 
     def __init__(self, study: Study, task: tasks.Task, folder: StudyFolder) -> None:
         check_sinks(study.sinks)
@@ -128,69 +164,88 @@ class _Planner:
         self.task = task
         self.folder = folder
         self.metric = tasks.get_metric(study.metric or task.default_metric)
+        self.tokens: dict[str, tasks.Tokenized] = {}
         self.audits: dict[str, tasks.DataAudit] = {}
         self._models: dict[object, _Model] = {}
         self._general_texts = cache(self._read_general_texts)
 
-    def baseline(self) -> RunSpec:
+    def untrained(self) -> RunSpec:
         study = self.study
         model, _ = settle_precision(study.model, TrainSettings(), trains_all=False)
-        spec = self._spec(BASELINE_NAME, model, study.train, study.generate)
+        run = self._run("untrained", model, study.train, study.generate)
         self._general_texts()  # A fault in them is the study's, not a candidate's.
-        return spec.model_copy(update={"role": "baseline", "train": TrainSettings()})
+        return run
 
     def candidate(self, candidate: Candidate) -> CandidatePlan:
-        try:
-            return self._candidate(candidate)
-        except InputError as error:
-            return CandidatePlan(candidate.name, error=f"candidate {candidate.name!r}: {error}")
-
-    def _candidate(self, candidate: Candidate) -> CandidatePlan:
+        """The run of the candidate's base model, with a training put in as its source."""
         study, preset = self.study, find_preset(candidate.method)
         another_model = {"revision": None} if "name" in candidate.model else {}
-        model, train = settle_precision(
+        settings, train = settle_precision(
             study.model.overridden(another_model | preset.model | candidate.model, "model"),
             study.train.overridden(preset.train | candidate.train, "train"),
             trains_all=preset.peft_type is None,
         )
-        spec = self._spec(
-            candidate.name, model, train, study.generate.overridden(candidate.generate, "generate")
+        run = self._run(
+            candidate.name, settings, train, study.generate.overridden(candidate.generate, "generate")
         )
+        model, tokens = self._model(settings), self.tokens[run.tokens.folder]
         steps = train.steps or DEFAULT_STEPS
         if train.epochs:
-            per_epoch = steps_per_epoch(self.audits[spec.data.folder].splits["train"].rows, train.batch_size)
-            steps = max(round(train.epochs * per_epoch), 1)
+            steps = max(
+                round(train.epochs * steps_per_epoch(len(tokens.splits["train"]), train.batch_size)), 1
+            )
         rates = Rates.of(train.lr, preset.lr)
+        method = resolve_method(preset, candidate.options, model.skeleton, steps)
+        if method.sees_later_tokens and not self.metric.generates:
+            raise InputError(
+                "this method sees later tokens, so its loss does not compare. Score its outputs instead."
+            )
 
-        loaded = self._model(model)
-        method = resolve_method(preset, candidate.options, loaded.skeleton, steps)
-        spec = spec.model_copy(update={"method": method, "general_text": self._general_text(loaded)})
-        spec = spec.with_training(steps=steps, epochs=None, lr=rates.middle)
-        parameters = validate_method(spec, loaded.skeleton)
-        return CandidatePlan(candidate.name, spec, rates.tried, rates.reserve, parameters)
+        validation = None
+        if self.metric.generates and (train.validate_by == "metric" or method.sees_later_tokens):
+            validation = ValidationByMetric(
+                data_digest=tokens.prediction_digest("validation"),
+                generate=run.predict.generate,
+                metric=run.metric,
+            )
+        training = TrainSpec(
+            **dict(run.source),
+            seed=0,
+            method=method,
+            train=train.model_copy(update={"steps": steps, "epochs": None, "lr": rates.middle}),
+            data_digest=tokens.training_digest,
+            validation=validation,
+        )
+        parameters = validate_method(training, model.skeleton)
+        run = run.model_copy(update={"source": training, "general_text": self._general_text(model)})
+        return CandidatePlan(run, training, rates, study.seeds, parameters)
 
-    def _spec(
+    def _run(
         self, name: str, settings: ModelSettings, train: TrainSettings, generate: GenerateSettings
     ) -> RunSpec:
+        """The run of an untrained model."""
         validate_generation(generate)
         model = self._model(settings)
-        data_folder, tokenized = self._tokenized(model, train)
-        origin = model.origin
+        folder, origin = self._tokenize(model, train), model.origin
+        tokens = self.tokens[folder]
+        limit = generate.max_new_tokens or tokens.default_max_new_tokens
         # A loss is per token, and a tokenizer that cuts the same text finer would win by that alone.
-        test_digest = self.task.digests["test"] if self.metric.generates else tokenized.splits["test"].digest
+        items_digest = self.task.digests["test"] if self.metric.generates else tokens.splits["test"].digest
         return RunSpec(
             name=name,
-            role="final",
-            seed=0,
-            model=settings.model_copy(update={"revision": origin.commit}),
-            model_digest=origin.digest,
-            train=train,
-            generate=generate.model_copy(
-                update={"max_new_tokens": generate.max_new_tokens or tokenized.default_max_new_tokens}
+            source=Pretrained(
+                model=settings.model_copy(update={"revision": origin.commit}),
+                model_digest=origin.digest,
+                backend=self.study.backend,
             ),
-            data=DataRef(folder=data_folder, digest=tokenized.digest, test_digest=test_digest),
+            tokens=TokensRef(folder=folder, digest=tokens.digest),
+            predict=PredictSpec(
+                data_digest=tokens.prediction_digest("test"),
+                items_digest=items_digest,
+                generate=generate.model_copy(update={"max_new_tokens": limit}),
+                losses=not self.metric.generates,
+            ),
             metric=metric_ref(self.metric),
-            backend=self.study.backend,
             origin={
                 "model": {"name": origin.name, "commit": origin.commit, "created_at": origin.created_at},
                 "data": {
@@ -198,7 +253,9 @@ class _Planner:
                     for name, source in self.task.sources.items()
                 },
             },
+            keep=self.study.keep,
             sinks=self.study.sinks,
+            warnings=tuple(problem.message for problem in self.audits[folder].problems),
         )
 
     def _model(self, settings: ModelSettings) -> _Model:
@@ -210,19 +267,25 @@ class _Planner:
             self._models[key] = _Model(origin, load_tokenizer(pinned), skeleton)
         return self._models[key]
 
-    def _tokenized(self, model: _Model, train: TrainSettings) -> tuple[str, tasks.Tokenized]:
+    def _tokenize(self, model: _Model, train: TrainSettings) -> str:
+        """Make the token folder, unless it is stored and whole, and audit it. Returns its name."""
         max_length = model.within_context(train.max_length)
-        name = digest([__version__, self.task.digests, model.origin.digest, train.loss_on, max_length])[:16]
-        path = self.folder.data(name)
-        if not path.is_dir():
-            with replacing(path) as scratch:
-                tasks.tokenize(
-                    self.task, model.tokenizer, scratch, loss_on=train.loss_on, max_length=max_length
+        inputs = [self.task.digests, model.origin.digest, train.loss_on, max_length]
+        name = digest([__version__, TOKENS_VERSION, *inputs])[:16]
+        if name not in self.tokens:
+            try:
+                tokens = tasks.Tokenized.load(self.folder.data(name))
+            except DamagedError:
+                tokens = tasks.tokenize(
+                    self.task,
+                    model.tokenizer,
+                    self.folder.data(name),
+                    loss_on=train.loss_on,
+                    max_length=max_length,
                 )
-        tokenized = tasks.Tokenized.load(path)
-        if name not in self.audits:
-            self.audits[name] = tasks.audit(self.task, tokenized, model.tokenizer, self.metric)
-        return name, tokenized
+            self.audits[name] = tasks.audit(self.task, tokens, model.tokenizer, self.metric)
+            self.tokens[name] = tokens
+        return name
 
     def _read_general_texts(self) -> list[str]:
         settings = self.study.forgetting

@@ -13,9 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tuneoff.report import format_duration, printable
-from tuneoff.spec import RunSpec
+from tuneoff.spec import JobSpec, RunSpec
 from tuneoff.store import Progress, Result
-from tuneoff.study.estimate import Estimate
+from tuneoff.study.time_left import TimeLeft
 
 _LIVE_INTERVAL_SECONDS = 0.5
 _PLAIN_INTERVAL_SECONDS = 20
@@ -28,13 +28,13 @@ class _Stderr(Console):
 
 
 class Display:
-    """A terminal or a pipe that has gone away stops nothing."""
+    """Shows messages and the jobs under way. A terminal or a pipe that has gone away stops nothing."""
 
     def __init__(self, console: Console | None = None, *, quiet: bool = False) -> None:
         self._console = console or _Stderr(stderr=True, quiet=quiet, highlight=False)
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
-        self._estimate = Estimate()
-        self._waiting: list[RunSpec] = []
+        self.time_left = TimeLeft(lambda _: 1)
+        self._waiting: list[JobSpec] = []
         self._titles: dict[str, str] = {}
         self._shown_at = time.monotonic()
 
@@ -54,26 +54,25 @@ class Display:
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}", "yellow")
 
-    def expect(self, waiting: Sequence[RunSpec]) -> None:
+    def expect(self, waiting: Sequence[JobSpec]) -> None:
         self._waiting = list(waiting)
 
-    def start(self, spec: RunSpec) -> None:
-        self._waiting.remove(spec)
+    def start(self, spec: JobSpec) -> None:
         place = len(self._titles) + 1
         self._titles[spec.id] = f"[{place}/{place + len(self._waiting)}] {spec.label}"
-        self._estimate.start(spec)
+        self.time_left.start(spec)
         if not self._console.is_terminal:
             self.say(f"{self._titles[spec.id]}: started")
             self._shown_at = time.monotonic()
 
     def update(self, by_run_id: Mapping[str, Progress]) -> None:
         for run_id, progress in by_run_id.items():
-            self._estimate.observe(run_id, progress)
+            self.time_left.observe(run_id, progress)
         live = self._console.is_terminal
         if time.monotonic() - self._shown_at < (_LIVE_INTERVAL_SECONDS if live else _PLAIN_INTERVAL_SECONDS):
             return
         self._shown_at = time.monotonic()
-        seconds = self._estimate.seconds_left(self._waiting)
+        seconds = self.time_left.seconds_left(self._waiting)
         left = "" if seconds is None else f"about {format_duration(max(round(seconds, -1), 5))} left in all"
         shown = {self._titles[run_id]: now for run_id, now in islice(by_run_id.items(), _MOST_LINES)}
         if not live:
@@ -88,9 +87,9 @@ class Display:
         with suppress(OSError):
             self._live.update(Group(lines, Text(left, "dim")), refresh=True)
 
-    def finish(self, spec: RunSpec, result: Result) -> None:
+    def finish(self, spec: JobSpec, result: Result) -> None:
         title = self._titles[spec.id]
-        took = format_duration(self._estimate.finish(spec, typical=result.status == "done"))
+        took = format_duration(self.time_left.finish(spec, typical=result.status == "done"))
         if result.status != "done":
             self.say(f"{title}: {result.status} after {took}. {result.cause}", "red")
             return
@@ -105,7 +104,7 @@ def _doing(progress: Progress) -> str:
     return f"{progress.phase} {progress.done}/{progress.total}" if progress.total else progress.phase
 
 
-def _found(spec: RunSpec, result: Result) -> str:
+def _found(spec: JobSpec, result: Result) -> str:
     if search := result.search:
-        return f"chose the rate {search.lr:g} of {len({trial.lr for trial in search.trials})} tried"
-    return "measured" if result.score is None else f"{spec.metric.name} {result.score:.3f}"
+        return f"chose the learning rate {search.lr:g} of {len({trial.lr for trial in search.trials})} tried"
+    return f"{spec.metric.name} {result.score:.3f}" if isinstance(spec, RunSpec) else "measured"

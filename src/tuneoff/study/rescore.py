@@ -1,14 +1,20 @@
 """Score stored outputs again, without the model."""
 
+import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import StrPath
+from tuneoff.jobs.score import metric_ref, scored
 from tuneoff.report import save_report
-from tuneoff.spec import MetricRef, anchored_metric
-from tuneoff.store import Rescored, RunFolder, StudyFolder
-from tuneoff.tasks import Metric, get_metric
+from tuneoff.spec import anchored_metric
+from tuneoff.store import JobFolder, Prediction, StudyFolder
+from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric
+
+_RECHECK_SECONDS_PER_RUN = 1
 
 
 def rescore(out: StrPath, metric: str) -> Comparison:
@@ -23,33 +29,38 @@ def rescore(out: StrPath, metric: str) -> Comparison:
         manifest = folder.read_manifest()
         names = [manifest.baseline, *(name for candidate in manifest.candidates for name in candidate.runs)]
         # All are scored before any is written, so a scorer that fails half-way changes nothing.
-        scored = {run: _score(run, scorer) for run in map(folder.run_named, names)}
-        for run, scores in scored.items():
-            if scores:
-                run.add_rescored(scores)
+        scores = {run: [scored(row, scorer) for row in _outputs(run)] for run in map(folder.job_named, names)}
+        for run, rows in scores.items():
+            if rows:
+                run.add_scores(metric_ref(scorer), rows)
         folder.write_manifest(manifest.model_copy(update={"metric": metric_ref(scorer)}))
         comparison = compare_runs(folder.path)
         save_report(comparison, folder.report)
     return comparison
 
 
-def metric_ref(metric: Metric) -> MetricRef:
-    return MetricRef(
-        name=metric.name, fingerprint=metric.fingerprint, higher_is_better=metric.higher_is_better
-    )
+def scores_have_drifted(runs: Iterable[JobFolder], metric: Metric) -> bool:
+    """Whether a user's scorer now gives other scores than those stored, though its code is the same.
+
+    It may read a file, or call a library that was upgraded. A slow one is checked on a part of each run.
+    """
+    for run in runs if metric.name not in BUILT_IN_METRICS else ():
+        deadline = time.monotonic() + _RECHECK_SECONDS_PER_RUN
+        for row in _outputs(run):
+            if scored(row, metric) != row:
+                return True
+            if time.monotonic() > deadline:
+                break
+    return False
 
 
-def _score(run: RunFolder, metric: Metric) -> Rescored | None:
-    try:
-        predictions = run.read_predictions() if run.read_result().status == "done" else []
-    except DamagedError:
-        return None  # The comparison names it.
-    scores = []
-    for row in predictions:
-        if row.output is None:
-            raise InputError(
-                "This study was scored by loss, so it stored no outputs. Run it with another metric."
-            )
-        scores.append(metric.judge(row.output, row.reference))
-    values, parsed = tuple(each.score for each in scores), tuple(each.parsed for each in scores)
-    return Rescored(metric=metric_ref(metric), scores=values, parsed=parsed) if scores else None
+def _outputs(run: JobFolder) -> list[Prediction]:
+    """A finished run's test predictions. A damaged run has none, and the comparison names it."""
+    rows = []
+    with suppress(DamagedError):
+        rows = run.read_predictions() if run.read_result().status == "done" else []
+    if any(row.output is None for row in rows):
+        raise InputError(
+            "This study was scored by loss, so it stored no outputs. Run it with another metric."
+        )
+    return rows

@@ -10,7 +10,6 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.serialization import default_restore_location
 
 from tuneoff.distributed import Distributed
-from tuneoff.errors import DamagedError
 from tuneoff.model.sharding import mesh_of
 
 _STATE = "state.pt"
@@ -41,8 +40,6 @@ def read_state(folder: Path, dist: Distributed, device: torch.device) -> dict[st
 
     Other tensors stay on the CPU if they were saved from there, and else go to `device`.
     """
-    if (folder / ".metadata").exists():  # torch.distributed.checkpoint's index, which is a pickle.
-        raise DamagedError(f"The checkpoint {folder} is in an earlier sharded format, which is not read.")
 
     def restore(storage: Any, location: str) -> Any:
         # Not `storage.to`, which needs a device context that MPS lacks.

@@ -1,4 +1,4 @@
-"""The one training loop. It knows neither which method it trains nor which path it runs on."""
+"""The one training loop. It knows neither which method it trains nor which backend it runs on."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ from tuneoff.model.loaded import LoadedModel
 from tuneoff.model.masters import NO_MASTERS, Masters
 from tuneoff.model.methods.state import load_method_state, method_state
 from tuneoff.model.optimizers import make_optimizer, make_schedule
-from tuneoff.spec import RunSpec
+from tuneoff.spec import TrainSpec
 from tuneoff.tasks import TokenizedSplit
 from tuneoff.toolkit import seed_everything
 from tuneoff.train.distributed import SINGLE_PROCESS, Distributed
@@ -30,7 +30,7 @@ class DivergedError(TuneoffError):
 
 
 class Trainer:
-    """A model's training so far. The data and the randomness of a step follow from its number.
+    """Trains a model a step at a time. The data and the randomness of a step follow from its number.
 
     Args:
         pass_tokens: where sharded layers need all processes to make equally many passes, their size.
@@ -39,14 +39,14 @@ class Trainer:
     def __init__(
         self,
         loaded: LoadedModel,
-        path: LossBackend,
+        backend: LossBackend,
         split: TokenizedSplit,
-        spec: RunSpec,
+        spec: TrainSpec,
         dist: Distributed = SINGLE_PROCESS,
         pass_tokens: int | None = None,
     ) -> None:
         self.loaded = loaded
-        self.path = path
+        self.backend = backend
         self.split = split
         self.spec = spec
         self.dist = dist
@@ -131,7 +131,7 @@ class Trainer:
         return self.scaler.is_enabled() and not sharding.gradient_norm(list(self.updated.values())).isfinite()
 
     def _backward(self, examples: list[Tokens]) -> dict[str, Any]:
-        """Gradients whose mean over the team is the step's, and the measures of this process's part."""
+        """Gradients whose mean over all processes is the step's, and the measures of this process's part."""
         dist, tokens = self.dist, sum(map(len, examples))
         parts = dist.shard_step(examples, math.ceil(tokens / (dist.size * (self.pass_tokens or tokens))))
         own = [example for part in parts for example in part]
@@ -139,7 +139,7 @@ class Trainer:
         for part in parts:
             weight = dist.size * _trained(part) / _trained(examples)
             # A process with nothing to do still makes its pass, at no weight, since the others wait for it.
-            part_loss, part_computed = self.path.backward(
+            part_loss, part_computed = self.backend.backward(
                 part or examples[:1],
                 lambda loss, weight=weight: self.scaler.scale(loss * weight),  # type: ignore[misc]
             )
@@ -154,7 +154,7 @@ class Trainer:
         }
 
     def _diverged(self) -> DivergedError:
-        return DivergedError(f"The loss was no longer finite by step {self.step}. Try a lower rate.")
+        return DivergedError(f"The loss was no longer finite by step {self.step}. Try a lower learning rate.")
 
     def state_dict(self) -> dict[str, Any]:
         model = self.loaded.model

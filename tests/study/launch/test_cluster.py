@@ -7,7 +7,7 @@ import pytest
 from tuneoff import TuneoffError, prepare_study, run_study
 from tuneoff.files import read_jsonl
 from tuneoff.jobs.execute import execute
-from tuneoff.store import RunFolder
+from tuneoff.store import JobFolder
 from tuneoff.study.launch.transfer import pack, unpack
 
 from processes import finish, is_gone, start, study_file, wait_for, workers_of
@@ -70,7 +70,7 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
 @pytest.mark.full
 def test_a_worker_on_a_node_ends_when_its_study_is_killed(study, cluster, tmp_path):
     settings = study(train={"steps": 10**6, "eval_every": 10**6})
-    execute(RunFolder(prepare_study(settings, tmp_path / "out")[0]))  # Only the endless run is left.
+    execute(JobFolder(prepare_study(settings, tmp_path / "out")[0]))  # Only the endless run is left.
     arguments = ["run", study_file(settings, tmp_path), "--out", tmp_path / "out"]
     process = start(*arguments, "--ray", cluster.address, env=os.environ)
     try:

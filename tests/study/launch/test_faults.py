@@ -14,7 +14,7 @@ import torch
 
 from tuneoff import compare_runs, prepare_study, run_study
 from tuneoff.jobs.execute import execute
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, StudyFolder
 
 import tiny
 from processes import finish, is_gone, run_in_phase, start, study_file, wait_for, workers_of
@@ -27,7 +27,7 @@ two_devices = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs t
 
 def with_baseline_done(settings, tmp_path):
     """The arguments that run the rest of this study."""
-    execute(RunFolder(prepare_study(settings, tmp_path / "out")[0]))
+    execute(JobFolder(prepare_study(settings, tmp_path / "out")[0]))
     return "run", study_file(settings, tmp_path), "--out", tmp_path / "out", "--json"
 
 
@@ -109,7 +109,7 @@ UNDER_A_MEMORY_LIMIT = """
 import resource, sys, pathlib, psutil
 from tuneoff import store
 from tuneoff.jobs.execute import execute
-warm_up, run = (store.RunFolder(pathlib.Path(path)) for path in sys.argv[1:])
+warm_up, run = (store.JobFolder(pathlib.Path(path)) for path in sys.argv[1:])
 execute(warm_up)
 room = psutil.Process().memory_info().vms + (250 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (room, room))
@@ -148,13 +148,13 @@ class Moments:
 
     def come(self):
         """The run and its phase, if now is the moment."""
-        for run in StudyFolder(self.out).runs():
+        for run in StudyFolder(self.out).jobs():
             progress = run.read_progress()
             if not progress or progress.phase in ("load", "check", self.phases.get(run)):
                 continue
             self.phases[run] = progress.phase
             if run not in self.ahead:
-                kills, ending = (7, []) if run.read_spec().role == "search" else (3, [next(self.endings)])
+                kills, ending = (7, []) if run.read_spec().job == "search" else (3, [next(self.endings)])
                 self.ahead[run] = [self.draw.randint(1, 8) for _ in range(kills)] + ending
             ahead = self.ahead[run]
             if ahead and isinstance(ahead[0], int):

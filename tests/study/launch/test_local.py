@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tuneoff import InputError
-from tuneoff.store import StudyFolder
+from tuneoff.store import Store, StudyFolder
 from tuneoff.study.launch.local import LocalLauncher, Machine
 
 from processes import wait_for
@@ -24,11 +24,12 @@ def start(study, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "tuneoff.study.launch.process._command", lambda *_: [sys.executable, "-c", SAY_AND_WAIT]
     )
-    specs, jobs = iter(plan(study(), tmp_path).candidates[0].finals(1e-3, range(9))), []
+    specs, jobs = iter(plan(study(seeds=9), tmp_path).candidates[0].runs()), []
 
     def start(launcher, processes=1):
-        spec = next(specs).with_training(processes=processes)
-        folder = StudyFolder(tmp_path).run_for(spec)
+        spec = next(specs)
+        spec = spec.model_copy(update={"source": spec.source.with_training(processes=processes)})
+        folder = Store(StudyFolder(tmp_path)).folder(spec)
         folder.reset(spec)
         if job := launcher.start(spec, folder):
             jobs.append(job)

@@ -7,7 +7,7 @@ from textwrap import indent
 
 import pytest
 
-from tuneoff.store import StudyFolder
+from tuneoff.store import Store, StudyFolder
 from tuneoff.study.launch import process
 
 from processes import PATIENCE_SECONDS, wait_for
@@ -39,12 +39,12 @@ except KeyboardInterrupt:
 
 @pytest.fixture
 def spec(study, tmp_path):
-    return plan(study(), tmp_path).baseline
+    return plan(study(), tmp_path).untrained
 
 
 @pytest.fixture
 def folder(spec, tmp_path):
-    folder = StudyFolder(tmp_path).run_for(spec)
+    folder = Store(StudyFolder(tmp_path)).folder(spec)
     folder.reset(spec)
     return folder
 

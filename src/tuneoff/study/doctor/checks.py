@@ -12,10 +12,12 @@ from torch.nn.modules.module import register_module_forward_hook
 from tuneoff.backends.varlen import device_has_varlen
 from tuneoff.errors import TuneoffError
 from tuneoff.exports import export
-from tuneoff.jobs.course import Course, apply_method, start_training
-from tuneoff.jobs.run import Run
+from tuneoff.jobs.monitor import Monitor
+from tuneoff.jobs.resuming import ResumableTrainer
+from tuneoff.jobs.runtime import Runtime
+from tuneoff.jobs.train import apply_method, make_trainer
 from tuneoff.model.precision import fastest_type
-from tuneoff.store import Progress, RunFolder, StudyFolder
+from tuneoff.store import JobFolder, Progress, StudyFolder
 from tuneoff.study.api import run_study
 from tuneoff.study.doctor.toy import Toy
 from tuneoff.telemetry import Recorder
@@ -111,12 +113,11 @@ def _resume(toy: Toy) -> str:
     train = {"optimizer_options": {"momentum": 0.9}, "lr": 0.05}  # So that the optimizer has a state to lose.
     folder = toy.prepare("resumed", train=train)
     with Recorder(toy.folder / "unfinished.jsonl") as recorder:
-        run = Run(folder.read_spec(), folder, recorder, SINGLE_PROCESS, best_device())
-        run.load()
-        apply_method(run, run.spec.lr)
-        course = Course(run, start_training(run, run.spec), folder.checkpoints())
-        course.train(_STEPS_BEFORE_THE_BREAK, lambda _: Progress(phase="train"))
-        course.save()
+        monitor = Monitor(folder, recorder, SINGLE_PROCESS, best_device())
+        apply_method(runtime := Runtime(folder.read_spec(), monitor))
+        trainer = ResumableTrainer(make_trainer(runtime, runtime.training), folder.checkpoints(), monitor)
+        trainer.train(_STEPS_BEFORE_THE_BREAK, lambda _: Progress(phase="train"))
+        trainer.save()
     resumed = toy.run("resumed", train=train)
     _require(resumed.read_result().resumed_from_step == _STEPS_BEFORE_THE_BREAK, "the run started over")
     return f"{_same_weights(resumed, toy.run(train=train))} of an unbroken run"
@@ -135,13 +136,13 @@ def _memory_retry(toy: Toy) -> str:
     return f"in smaller passes, {_same_weights(tight, toy.run())} of whole steps"
 
 
-def _loss(run: RunFolder) -> float:
+def _loss(run: JobFolder) -> float:
     loss = run.read_result().validation_loss
     assert loss is not None, "a finished run has one"
     return loss
 
 
-def _same_weights(run: RunFolder, expected: RunFolder) -> str:
+def _same_weights(run: JobFolder, expected: JobFolder) -> str:
     ours, theirs = (load_file(each.weights / "adapter_model.safetensors") for each in (run, expected))
     error = max(float((ours[name] - weight).norm() / weight.norm()) for name, weight in theirs.items())
     _require(error <= _WEIGHTS_TOLERANCE, f"the trained weights differ by {error:.2%}")

@@ -13,7 +13,7 @@ from tuneoff.errors import TuneoffError
 from tuneoff.jobs.execute import execute
 from tuneoff.spec import load_study
 from tuneoff.spec.section import merge
-from tuneoff.store import RunFolder, StudyFolder
+from tuneoff.store import JobFolder, Store, StudyFolder
 from tuneoff.study.plan import make_plan
 from tuneoff.tasks import load_task
 
@@ -58,18 +58,16 @@ class Toy:
         }
         return merge(settings, overrides)
 
-    def prepare(self, place: str = "runs", **overrides: Any) -> RunFolder:
+    def prepare(self, place: str = "runs", **overrides: Any) -> JobFolder:
         """The folder of the first candidate's run. Runs of the same settings and `place` share one."""
         study, folder = load_study(self.study(**overrides)), StudyFolder(self.folder / place)
-        candidate = make_plan(study, load_task(study.data), folder).candidates[0]
-        if candidate.spec is None:
-            raise TuneoffError(candidate.error)
-        run = folder.run_for(candidate.spec)
-        if not run.exists():
-            run.reset(candidate.spec)
-        return run
+        plan = make_plan(study, load_task(study.data), folder)
+        if not plan.candidates:
+            raise TuneoffError(" ".join(each.message for each in plan.problems if each.level == "error"))
+        store, spec = Store(folder), plan.candidates[0].run
+        return store.folder(spec) if store.folder(spec).exists() else store.prepare(spec)
 
-    def run(self, place: str = "runs", **overrides: Any) -> RunFolder:
+    def run(self, place: str = "runs", **overrides: Any) -> JobFolder:
         """Carry the run out in this process, unless that is done. Raises if it does not finish."""
         run = self.prepare(place, **overrides)
         result = execute(run)

@@ -11,12 +11,13 @@ from typing import Any, Self
 
 from tuneoff import __version__
 from tuneoff.errors import InputError, import_extra
-from tuneoff.files import remove, replacing
-from tuneoff.spec import RunSpec
-from tuneoff.store import Progress, Result, RunFolder, StudyFolder
-from tuneoff.study.launch.interface import INTERRUPTED, Job
+from tuneoff.files import remove, replacing, why_unwritable
+from tuneoff.spec import JobSpec, SearchSpec
+from tuneoff.store import JobFolder, Progress, Result, StudyFolder
+from tuneoff.study.launch.interface import INTERRUPTED, Worker
 from tuneoff.study.launch.local import LocalLauncher
 from tuneoff.study.launch.transfer import Files, pack, unpack
+from tuneoff.tasks import Metric
 
 # How often Ray may start a run again because its node was lost.
 _RETRIES = 5
@@ -26,11 +27,12 @@ _POLL_SECONDS = 0.2
 class ClusterLauncher:
     """Connected within its `with` block."""
 
-    def __init__(self, address: str, hang_seconds: float) -> None:
+    def __init__(self, address: str, hang_seconds: float, metric: Metric) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = import_extra("ray", "ray")
         self._address = address
         self._hang_seconds = hang_seconds
+        self._metric = metric
         self._sent: dict[object, Any] = {}
 
     def __enter__(self) -> Self:
@@ -53,21 +55,20 @@ class ClusterLauncher:
             return runs
         raise InputError(f"--ray: a run needs {amount:g} {resource} on one node, and no node has that many.")
 
-    def start(self, spec: RunSpec, folder: RunFolder) -> Job:
+    def start(self, spec: JobSpec, folder: JobFolder) -> Worker:
         """Ray keeps the queue, so that a cluster that can grow sees the demand."""
-        resource, amount = self._demand(spec.train.processes)
-        data = StudyFolder.around(folder).data(spec.data.folder)
-        parcels = {"tokens": self._send(data), "run": pack(folder.path)}
-        if spec.general_text:
-            parcels["texts"] = self._send(
-                data.parent, [StudyFolder.around(folder).general_text(spec.general_text)]
-            )
-        if (model := Path(spec.model.name)).is_absolute():
-            parcels["model"] = self._send(model, sorted(model.iterdir()))
-        if (scorer := Path(spec.metric.name.rpartition(":")[0])).suffix == ".py":
-            parcels["scorer"] = self._send(scorer.parent, sorted(scorer.parent.glob("*.py")))
+        resource, amount = self._demand(spec.processes)
+        study = StudyFolder.around(folder)
+        inputs = {"tokens": self._send(study.data(spec.tokens.folder)), "job": pack(folder.path)}
+        if not isinstance(spec, SearchSpec) and spec.general_text:
+            inputs["data"] = self._send(study.path / "data", [study.general_text(spec.general_text)])
+        if (model := Path(spec.source.model.name)).is_absolute():
+            inputs["model"] = self._send(model, sorted(model.iterdir()))
+        if (scorer := Path(self._metric.name.rpartition(":")[0])).suffix == ".py":
+            beside = [file for file in self._metric.files if file.is_relative_to(scorer.parent)]
+            inputs["scorer"] = self._send(scorer.parent, beside)
         task = self._ray.remote(max_retries=_RETRIES, **{f"num_{resource.lower()}s": amount})(run_on_node)
-        reference = task.options(name=spec.label).remote(__version__, self._hang_seconds, **parcels)
+        reference = task.options(name=spec.label).remote(__version__, self._hang_seconds, **inputs)
         return _Task(self._ray, reference, folder)
 
     def _demand(self, processes: int) -> tuple[str, float]:
@@ -88,7 +89,7 @@ class ClusterLauncher:
 
 
 class _Task:
-    def __init__(self, ray: Any, reference: Any, folder: RunFolder) -> None:
+    def __init__(self, ray: Any, reference: Any, folder: JobFolder) -> None:
         self._ray = ray
         self._reference = reference
         self._folder = folder
@@ -111,17 +112,15 @@ class _Task:
             )
         return True
 
-    def _bring_home(self, parcel: Files) -> None:
-        """The result comes last, as it does from a worker."""
+    def _bring_home(self, files: Files) -> None:
+        """Put the node's folder in place of ours. The result comes last, as it does from a worker."""
         self._folder.reopen()
+        self._folder.clear_stages()
         remove(self._folder.checkpoints().path)
-        at_the_end = ("spec.json", "result.json")
-        unpack(
-            {name: content for name, content in parcel.items() if name not in at_the_end}, self._folder.path
-        )
+        last = ("spec.json", "result.json")
+        unpack({name: content for name, content in files.items() if name not in last}, self._folder.path)
         with replacing(self._folder.path / "result.json") as scratch:
-            scratch.write_bytes(parcel["result.json"].data)
-        self._folder.tidy(self._folder.read_result())
+            scratch.write_bytes(files["result.json"].data)
 
     def progress(self) -> Progress:
         return Progress(phase="on the cluster")
@@ -139,7 +138,7 @@ def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def run_on_node(version: str, hang_seconds: float, *, tokens: Files, run: Files, **others: Files) -> Files:
+def run_on_node(version: str, hang_seconds: float, *, tokens: Files, job: Files, **others: Files) -> Files:
     """The Ray task: lay out a study's folder for this one run, start its worker, and send the run back."""
     if version != __version__:
         raise InputError(
@@ -147,31 +146,32 @@ def run_on_node(version: str, hang_seconds: float, *, tokens: Files, run: Files,
         )
     with tempfile.TemporaryDirectory(prefix="tuneoff-") as scratch:
         study = StudyFolder(Path(scratch))
-        folder = study.run_named("run")
-        unpack(run, folder.path)
+        folder = study.job_named("run")
+        unpack(job, folder.path)
         spec = folder.read_spec()
-        unpack(tokens, study.data(spec.data.folder))
-        for name, parcel in others.items():
-            unpack(parcel, study.path / ("data" if name == "texts" else name))
+        unpack(tokens, study.data(spec.tokens.folder))
+        for name, files in others.items():
+            unpack(files, study.path / name)
         folder.reset(spec := _relocated(spec, study.path))
-        job = LocalLauncher(hang_seconds).start(spec, folder)
-        assert job, "Ray gave this task its devices"
+        worker = LocalLauncher(hang_seconds).start(spec, folder)
+        assert worker, "Ray gave this task its devices"
         try:
-            while not job.has_ended():
+            while not worker.has_ended():
                 time.sleep(_POLL_SECONDS)
         finally:
-            job.kill()
-        if (result := folder.read_result()).status == "canceled" and result.bad_input:
-            raise InputError(f"{platform.node()} cannot write to {tempfile.gettempdir()}: {result.cause}.")
+            worker.kill()
+        if reason := why_unwritable(OSError(folder.read_result().cause)):
+            raise InputError(f"{platform.node()} cannot write to {tempfile.gettempdir()}: {reason}.")
         return pack(folder.path)
 
 
-def _relocated(spec: RunSpec, folder: Path) -> RunSpec:
+def _relocated(spec: JobSpec, folder: Path) -> JobSpec:
     """Point the spec at the copies that came with it. Paths are no part of its id."""
-    model, metric = spec.model, spec.metric
+    fields = spec.model_dump()
     if (folder / "model").is_dir():
-        model = model.model_copy(update={"name": str(folder / "model")})
-    if (folder / "scorer").is_dir():
-        name = PureWindowsPath(metric.name).name  # The study's machine may write either kind of slash.
-        metric = metric.model_copy(update={"name": str(folder / "scorer" / name)})
-    return spec.model_copy(update={"model": model, "metric": metric})
+        fields["source"]["model"]["name"] = str(folder / "model")
+    for scored in (fields, fields["source"].get("validation")) if (folder / "scorer").is_dir() else ():
+        if metric := scored and scored.get("metric"):
+            # The study's machine may write either kind of slash.
+            metric["name"] = str(folder / "scorer" / PureWindowsPath(metric["name"]).name)
+    return spec.model_validate(fields)

@@ -1,18 +1,18 @@
-"""What a study needs from the place where its runs are carried out."""
+"""What a study needs from the place where its jobs are carried out."""
 
 from typing import Protocol
 
-from tuneoff.spec import RunSpec
-from tuneoff.store import Progress, Result, RunFolder
+from tuneoff.spec import JobSpec
+from tuneoff.store import JobFolder, Progress, Result
 
 INTERRUPTED = Result(status="canceled", cause="The study was interrupted.")
 
 
-class Job(Protocol):
-    """A run under way."""
+class Worker(Protocol):
+    """A job under way."""
 
     def has_ended(self) -> bool:
-        """Once it has, the run's folder holds a result, whatever became of the worker."""
+        """Once it has, the job's folder holds a result, whatever became of the worker."""
 
     def progress(self) -> Progress: ...
 
@@ -27,5 +27,5 @@ class Launcher(Protocol):
     def capacity(self, processes: int) -> int:
         """How many runs of this many processes can go on at once. Raises InputError if none can."""
 
-    def start(self, spec: RunSpec, folder: RunFolder) -> Job | None:
-        """Start the run whose spec the folder holds, unless there is no room for it just now."""
+    def start(self, spec: JobSpec, folder: JobFolder) -> Worker | None:
+        """Start the job whose spec the folder holds, unless there is no room for it just now."""

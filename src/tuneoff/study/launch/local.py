@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 
 from tuneoff.errors import InputError
-from tuneoff.spec import RunSpec
-from tuneoff.store import RunFolder
-from tuneoff.study.launch.interface import Job
+from tuneoff.spec import JobSpec
+from tuneoff.store import JobFolder
+from tuneoff.study.launch.interface import Worker
 from tuneoff.study.launch.process import WorkerProcess
 
 # The variables that hide GPUs from a process. Of two that are set, the later one counts.
@@ -47,7 +47,7 @@ class LocalLauncher:
     def __init__(self, hang_seconds: float, machine: Machine | None = None) -> None:
         self._hang_seconds = hang_seconds
         self._machine = machine or Machine.here()
-        self._under_way: dict[Job, list[str]] = {}
+        self._under_way: dict[Worker, list[str]] = {}
 
     def capacity(self, processes: int) -> int:
         gpus = len(self._machine.gpus)
@@ -58,15 +58,15 @@ class LocalLauncher:
             )
         return gpus // processes or 1
 
-    def start(self, spec: RunSpec, folder: RunFolder) -> Job | None:
-        machine, processes = self._machine, spec.train.processes
-        self._under_way = {job: gpus for job, gpus in self._under_way.items() if not job.has_ended()}
+    def start(self, spec: JobSpec, folder: JobFolder) -> Worker | None:
+        machine, processes = self._machine, spec.processes
+        self._under_way = {worker: gpus for worker, gpus in self._under_way.items() if not worker.has_ended()}
         free = [gpu for gpu in machine.gpus if not any(gpu in gpus for gpus in self._under_way.values())]
         if len(free) < processes if machine.gpus else self._under_way:
             return None
         environment = {machine.mask: ",".join(free[:processes])} if machine.gpus else dict(CPU_ENVIRONMENT)
         if (sharers := len(machine.gpus) or processes) > 1:
             environment["OMP_NUM_THREADS"] = str(max(machine.threads // sharers, 1))
-        job = WorkerProcess(spec, folder, self._hang_seconds, environment)
-        self._under_way[job] = free[:processes]
-        return job
+        worker = WorkerProcess(spec, folder, self._hang_seconds, environment)
+        self._under_way[worker] = free[:processes]
+        return worker

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from tuneoff.files import remove, why_unwritable
-from tuneoff.spec import RunSpec
-from tuneoff.store import Progress, Result, RunFolder
+from tuneoff.spec import JobSpec, RunSpec
+from tuneoff.store import JobFolder, Progress, Result
 from tuneoff.study.launch.interface import INTERRUPTED
 from tuneoff.study.launch.watchdog import Watchdog, family, processor_seconds
 from tuneoff.telemetry.delivery import TRACKER_TIMEOUT_SECONDS
@@ -27,10 +27,10 @@ _LOOPBACK_INTERFACES = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}
 
 class WorkerProcess:
     def __init__(
-        self, spec: RunSpec, folder: RunFolder, hang_seconds: float, environment: Mapping[str, str]
+        self, spec: JobSpec, folder: JobFolder, hang_seconds: float, environment: Mapping[str, str]
     ) -> None:
         self._folder = folder
-        self._verdict: Result | None = None
+        self._ending: Result | None = None
         self._ended = False
         self._kills_before = _kernel_kills()
         python = {
@@ -42,16 +42,18 @@ class WorkerProcess:
         }
         with folder.log.open("ab") as log:
             self._process = subprocess.Popen(
-                _command(spec.train.processes, folder),
+                _command(spec.processes, folder),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=_loopback_defaults(spec.train.processes) | os.environ | python | dict(environment),
+                env=_loopback_defaults(spec.processes) | os.environ | python | dict(environment),
                 # Ctrl-C reaches it once, from us. The first is for POSIX, and the second for Windows.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
-        if spec.sinks:  # A worker that waits for a tracker's last rows is idle, and has not hung.
+        if (
+            isinstance(spec, RunSpec) and spec.sinks
+        ):  # A worker that waits for a tracker's last rows is idle, and has not hung.
             hang_seconds = max(hang_seconds, 2 * TRACKER_TIMEOUT_SECONDS)
         self._watchdog = Watchdog(hang_seconds, partial(processor_seconds, self._process.pid))
         self._watched_at = time.monotonic()
@@ -64,19 +66,19 @@ class WorkerProcess:
             self._ended = True
             remove(self._folder.stop_request)
             if self._folder.read_result().status == "pending":
-                self._folder.write_result(self._verdict or self._post_mortem())
+                self._folder.write_result(self._ending or self._post_mortem())
         return True
 
     def progress(self) -> Progress:
         return self._folder.read_progress() or Progress(phase="start")
 
     def interrupt(self) -> None:
-        self._verdict = self._verdict or INTERRUPTED
+        self._ending = self._ending or INTERRUPTED
         if not self._ended:
             self._folder.stop_request.touch()
 
     def kill(self) -> None:
-        self._verdict = self._verdict or INTERRUPTED
+        self._ending = self._ending or INTERRUPTED
         if self._process.poll() is None:
             for process in family(self._process.pid):
                 with suppress(psutil.Error):
@@ -87,7 +89,7 @@ class WorkerProcess:
         if time.monotonic() - self._watched_at > _WATCH_SECONDS:
             self._watched_at = time.monotonic()
             if objection := self._watchdog.objection(self.progress()):
-                self._verdict = self._verdict or Result(status="failed", cause=objection)
+                self._ending = self._ending or Result(status="failed", cause=objection)
                 self.kill()
 
     def _post_mortem(self) -> Result:
@@ -113,7 +115,7 @@ class WorkerProcess:
         return Result(status="failed", cause=cause)
 
 
-def _command(processes: int, folder: RunFolder) -> list[str]:
+def _command(processes: int, folder: JobFolder) -> list[str]:
     worker = ["-m", "tuneoff.worker", str(folder.path.absolute()), "--study", str(os.getpid())]
     if processes == 1:
         return [sys.executable, "-u", *worker]

@@ -21,8 +21,8 @@ def pack(folder: Path, files: Iterable[Path] | None = None) -> Files:
     }
 
 
-def unpack(parcel: Files, folder: Path) -> None:
-    for name, content in parcel.items():
+def unpack(files: Files, folder: Path) -> None:
+    for name, content in files.items():
         # Windows's rules are the wider ones: they know drives, and both kinds of slash.
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise TuneoffError(f"A file from the cluster, {name!r}, would lie outside its run's folder.")

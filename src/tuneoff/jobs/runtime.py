@@ -1,0 +1,167 @@
+"""A job's model in memory, with its tokens and the backends that run it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tuneoff.backends import Chooser, make_probes
+from tuneoff.backends.retry import RetryingGeneration, RetryingLoss
+from tuneoff.errors import DamagedError, InputChangedError
+from tuneoff.jobs import evaluation
+from tuneoff.jobs.monitor import Monitor
+from tuneoff.model import setup, sharding
+from tuneoff.model.examples import Ids, Tokens
+from tuneoff.model.loading import load_model, load_tokenizer
+from tuneoff.model.locating import require_unchanged
+from tuneoff.model.precision import float16_overflow
+from tuneoff.spec import GenerateSettings, JobSpec, SearchSpec, SplitName, TrainSettings, TrainSpec
+from tuneoff.store import Prediction, StudyFolder
+from tuneoff.tasks import Tokenized
+from tuneoff.toolkit import free_memory
+
+_PROBE_EXAMPLES = 8
+_OVERFLOW_PROBE_TOKENS = 256
+
+
+class Runtime:
+    """Loads the job's base model. Raises InputChangedError unless it and the tokens are those planned."""
+
+    def __init__(self, job: JobSpec, monitor: Monitor) -> None:
+        self.monitor = monitor
+        self.dist = monitor.dist
+        self.study = StudyFolder.around(monitor.folder)
+        self.source = job.source
+        """As it runs, which is not as planned after an overflow in float16."""
+        self.decoding = _decoding(job)
+        """None where the job generates nothing."""
+        with monitor.phase("load"):
+            self.tokens = _load_tokens(self.study.data(job.tokens.folder), job.tokens.digest)
+            try:
+                self.tokenizer = load_tokenizer(self.source.model)
+                self._load_base_model()
+                self._leave_float16_if_it_overflows()
+            finally:  # Afterwards, to catch a change during the loading, and to explain a failure of it.
+                require_unchanged(self.source)
+
+    @property
+    def training(self) -> TrainSpec:
+        assert isinstance(self.source, TrainSpec)
+        return self.source
+
+    @property
+    def settings(self) -> TrainSettings:
+        return self.source.train if isinstance(self.source, TrainSpec) else TrainSettings()
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.dist.size > 1 and self.settings.sharding == "fsdp"
+
+    def _load_base_model(self) -> None:
+        bare = load_model(self.source.model, self.monitor.device).requires_grad_(False)
+        self.loaded = setup.as_loaded(bare, self.settings)
+
+    def _leave_float16_if_it_overflows(self) -> None:
+        if self.loaded.compute_dtype != torch.float16:
+            return
+        length = min(self.loaded.context_length or _OVERFLOW_PROBE_TOKENS, _OVERFLOW_PROBE_TOKENS)
+        if reason := float16_overflow(self.loaded, [ids[:length] for ids in self._first_examples()]):
+            self.monitor.float16_overflow, self.source = reason, self.source.in_float32()
+            del self.loaded
+            free_memory()
+            self._load_base_model()
+
+    def load_weights(self, folder: Path) -> None:
+        """Turn the base model into the one that an earlier training saved."""
+        spec = self.training
+        with self.monitor.phase("load"):
+            if spec.method.peft_type:
+                model = setup.with_adapter(self.loaded.model, folder, spec.model, spec.seed)
+            else:
+                del self.loaded
+                free_memory()
+                model = load_model(spec.model.stored_in(folder), self.monitor.device)
+            self.loaded = setup.as_loaded(model.requires_grad_(False), spec.train)
+
+    @cached_property
+    def loss_backend(self) -> RetryingLoss:
+        """That of the model as it is on first use, so apply the method or load the weights before."""
+        return self.checked_loss_backend(note=True)
+
+    def checked_loss_backend(self, *, note: bool = False) -> RetryingLoss:
+        with self.monitor.phase("check"):
+            choice = self._chooser.for_loss(self.loaded)
+        if note:
+            self.monitor.note_backend("train", choice)
+        return RetryingLoss(choice.path, self.loaded.model, self.monitor.note_shortage)
+
+    @cached_property
+    def generation_backend(self) -> RetryingGeneration:
+        assert self.decoding
+        with self.evaluating("check"):
+            choice = self._chooser.for_generation(self.loaded, self.decoding, self.tokens.stop_token_ids)
+        self.monitor.note_backend("generate", choice)
+        return RetryingGeneration(choice.path, self.monitor.note_shortage)
+
+    @cached_property
+    def _chooser(self) -> Chooser:
+        longest = max(int(split.lengths.max()) for split in self.tokens.splits.values())
+        longest += (self.decoding and self.decoding.max_new_tokens) or 0
+        probes = make_probes(self.loaded, np.concatenate(self._first_examples()), longest)
+        settings = self.settings
+        return Chooser(
+            self.source.backend, probes, settings.micro_batch_tokens, settings.compile, self.is_sharded
+        )
+
+    def _first_examples(self) -> list[Ids]:
+        split = self.tokens.splits["train"]
+        return [split.tokens(index) for index in range(min(len(split), _PROBE_EXAMPLES))]
+
+    @contextmanager
+    def evaluating(self, phase: str) -> Iterator[None]:
+        seed = self.source.seed if isinstance(self.source, TrainSpec) else 0
+        with (
+            self.monitor.phase(phase),
+            sharding.gathered(self.loaded),
+            evaluation.eval_mode(self.loaded, seed),
+        ):
+            yield
+
+    def mean_loss(self, examples: Sequence[Tokens], phase: str, backend: RetryingLoss | None = None) -> float:
+        backend = backend or self.loss_backend
+        with self.evaluating(phase):
+            loss = evaluation.mean_loss(backend, examples, self.monitor.advance(phase), self.dist)
+            free_memory()  # Or what this left cached would count as training's peak.
+        return loss
+
+    def predict(self, name: SplitName, phase: str) -> list[Prediction]:
+        """An output for each example of a split or, where the job generates nothing, its loss."""
+        split, advance = self.tokens.splits[name], self.monitor.advance(phase)
+        if self.decoding is None:
+            losses = self.loss_backend
+            with self.evaluating(phase):
+                return evaluation.predict_losses(losses, self.loaded, split, advance, self.dist)
+        backend = self.generation_backend
+        generator = evaluation.Generator(
+            self.tokenizer, self.tokens.stop_token_ids, self.decoding, self.loaded.context_length, self.dist
+        )
+        with self.evaluating(phase):
+            return generator.predict(backend, name, split, advance)
+
+
+def _decoding(job: JobSpec) -> GenerateSettings | None:
+    if isinstance(job, SearchSpec):
+        return job.source.validation.generate if job.source.validation else None
+    return None if job.predict.losses else job.predict.generate
+
+
+def _load_tokens(folder: Path, planned_digest: str) -> Tokenized:
+    try:
+        if (tokens := Tokenized.load(folder)).digest == planned_digest:
+            return tokens
+    except DamagedError as error:
+        raise InputChangedError(f"The token files in {folder}") from error
+    raise InputChangedError(f"The token files in {folder}")

@@ -1,0 +1,60 @@
+"""Delete the weights that a study's `keep` does not want."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tuneoff.compare.selection import best_on_validation
+from tuneoff.files import remove, size_bytes
+from tuneoff.spec import RunSpec
+from tuneoff.store import AWAITED, JobFolder, Store
+from tuneoff.study.next_jobs import final_runs
+from tuneoff.study.progress import Display
+from tuneoff.telemetry.console import format_bytes
+
+if TYPE_CHECKING:
+    from tuneoff.study.plan import Plan
+
+
+def discard_weights(plan: "Plan", store: Store, display: Display) -> None:
+    """Delete the unwanted weights that were trained under this `keep`. Others need `prune_weights`."""
+    for run in _unwanted(plan, store):
+        folder = store.folder(run)
+        if folder.weights.exists() and folder.read_run_spec().keep == plan.study.keep:
+            _delete(run, [folder], plan, display)
+
+
+def prune_weights(plan: "Plan", store: Store, display: Display) -> None:
+    """Delete all unwanted weights, also from the folders of the study's earlier versions."""
+    for run in _unwanted(plan, store):
+        if folders := [folder for folder in store.same_training(run) if folder.weights.exists()]:
+            _delete(run, folders, plan, display)
+
+
+def mention_unwanted_weights(plan: "Plan", store: Store, display: Display) -> None:
+    if size := sum(size_bytes(store.folder(run).weights) for run in _unwanted(plan, store)):
+        display.say(
+            f"`keep: {plan.study.keep}` leaves {format_bytes(size)} of weights in place that an earlier "
+            "command kept. Add --prune to delete them."
+        )
+
+
+def _unwanted(plan: "Plan", store: Store) -> Iterator[RunSpec]:
+    """The runs whose weights neither `keep` wants nor a run to come needs."""
+    if plan.study.keep == "all":
+        return
+    results = [
+        {run.id: (run, store.result(run)) for run in final_runs(each, store)} for each in plan.candidates
+    ]
+    runs = [pair for by_id in results for pair in by_id.values()]
+    wanted = {run.source.id for run, result in runs if result.status in AWAITED}
+    for by_id in results if plan.study.keep == "best" else ():
+        by_source = {run.source.id: result for run, result in by_id.values()}
+        wanted.add(best_on_validation(by_source, plan.metric.higher_is_better) or "")
+    yield from (run for run, _ in runs if run.source.id not in wanted)
+
+
+def _delete(run: RunSpec, folders: list[JobFolder], plan: "Plan", display: Display) -> None:
+    size = format_bytes(size_bytes(folders[0].weights))
+    display.say(f"Deleting the weights of {run.label} ({size}), as `keep: {plan.study.keep}` asks.")
+    for folder in folders:
+        remove(folder.weights)
