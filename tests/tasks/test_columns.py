@@ -7,7 +7,7 @@ import pytest
 
 from tuneoff.errors import InputError
 from tuneoff.spec import DataSettings
-from tuneoff.tasks import propose
+from tuneoff.tasks import load_task, propose
 from tuneoff.tasks.source import load_source
 
 
@@ -69,6 +69,27 @@ SHAPES = {
         ASKED,
         " Oslo",
     ),
+    "origins": ({"question": Q, "source": "log-@.txt", "user": "ann_@", "answer": "Oslo"}, ASKED, " Oslo"),
+    "speakers": (
+        {"system": "Be brief.", "user": Q, "assistant": "Oslo"},
+        "System: Be brief.\nWhere is ship 1 now?\nAssistant:",
+        " Oslo",
+    ),
+    "the example written out": (
+        {"question": "@+0?", "answer": "@", "text": "Q: @+0? A: @"},
+        "Question: 1+0?\nAnswer:",
+        " 1",
+    ),
+    "the parts of a prompt": (
+        {
+            "prompt": "Ship @? A Oslo, B Riga, C Cork:",
+            "question": "Ship @?",
+            "choices": PORTS,
+            "completion": " A",
+        },
+        "Ship 1? A Oslo, B Riga, C Cork:",
+        " A",
+    ),
     "explanation": ({"question": Q, "rationale": "It left Riga on day @.", "answer": "Oslo"}, ASKED, " Oslo"),
     "a setting": (
         {"prompt": Q, "tone": ("dry", "warm"), "completion": " Off Oslo, pier @."},
@@ -81,8 +102,8 @@ SHAPES = {
         " n",
     ),
     "table of facts": (
-        {"row_id": "@", "age": (30, 40), "job": ("cook", "pilot", "mate"), "label": ("y", "y", "n", "n")},
-        "Age: 40\nJob: pilot\nLabel:",
+        {"row_id": "@", "weight": (30, 40), "job": ("cook", "pilot", "mate"), "label": ("y", "y", "n", "n")},
+        "Weight: 40\nJob: pilot\nLabel:",
         " y",
     ),
     "choices": ({"question": Q, "choices": PORTS, "answer": (0, 2, 1)}, f"Question: {LISTED}", " C"),
@@ -219,6 +240,12 @@ def test_a_doubtful_target_is_asked_for_with_a_value_of_each_column(shape, doubt
         ({"text": Q, "a": (0, 1), "b": (0, 0, 1)}, {"target": " {b}"}, "Where is ship 1 now?\nB:", " 0"),
         ({"t": {"en": "ship @", "no": "skip @"}}, {"target": " {t.en}"}, "skip 1\nEn:", " ship 1"),
         ({"text": Q, "kind": ("a", "b")}, {"prompt": "Sort: {text}"}, "Sort: Where is ship 1 now?", " b"),
+        (
+            {"a": PASSAGE + " Ask there.", "b": "Oslo"},
+            {"target": " {b}"},
+            "Ship 1 lies off Oslo since May. Ask there.\nB:",
+            " Oslo",
+        ),
         ({"a": "a@", "b": "b@", "c": "c@"}, {"prompt": "{c} {b}", "target": "{a}"}, "c1 b1", "a1"),
     ],
 )
@@ -325,3 +352,10 @@ def test_a_small_split_is_read_as_the_training_rows_were(file_of):
     unlabelled = DataSettings(train=train, test=file_of({"text": Q}, 2, "t.jsonl"))
     with pytest.raises(InputError, match="test rows have no targets"):
         load_source(unlabelled.test, "test", unlabelled, like)
+
+
+def test_references_may_be_in_the_test_file_alone_and_groups_in_the_training_file(file_of):
+    train = file_of({"q": Q, "a": "Oslo", "doc": "d@"})
+    test = file_of({"q": "And boat @?", "a": "Oslo", "ok": ["Oslo", "off Oslo"]}, 3, "t.jsonl")
+    data = DataSettings(train=train, test=test, prompt="{q}", target=" {a}", references="ok", group="doc")
+    assert load_task(data).splits["test"][0].alternatives == ("off Oslo",)

@@ -9,10 +9,10 @@ from tuneoff.spec.data import DataSettings
 from tuneoff.tasks.chats import read_chat, with_system
 from tuneoff.tasks.columns.chat import CHAT_FORMATS, ChatColumns, find_chat
 from tuneoff.tasks.columns.column import (
+    ANSWER_NAMES,
     CHOICE_NAMES,
     PASSAGE_NAMES,
     PROMPT_NAMES,
-    TARGET_NAMES,
     Column,
     column_of,
     columns_of,
@@ -35,7 +35,19 @@ from tuneoff.tasks.templates import Template, names_in, parse_field, parse_templ
 
 __all__ = ["KNOWN_COLUMNS", "PLAIN_TEXT", "Format", "expected_columns", "recognise"]
 
-KNOWN_COLUMNS = frozenset((*CHAT_FORMATS, *PROMPT_NAMES, *TARGET_NAMES, "category", "topic", "tag"))
+# These also turn up as keys beside the rows of a JSON document, so they are no sign of a row.
+_NOT_TELLING = (
+    "comment",
+    "tokens",
+    "goal",
+    "dialogue",
+    "entities",
+    "captions",
+    "references",
+    "outputs",
+    "user",
+)
+KNOWN_COLUMNS = frozenset((*CHAT_FORMATS, *PROMPT_NAMES, *ANSWER_NAMES)).difference(_NOT_TELLING)
 NO_ANSWER = "unanswerable"
 
 
@@ -209,7 +221,7 @@ def _plain_text(columns: Sequence[Column], data: DataSettings) -> Guess:
     if data.target is not None:
         is_meant = "text" in names_in(data.target)
     else:
-        facts = [each for each in columns if fold(each.name) not in KNOWN_COLUMNS and is_metadata(each, ())]
+        facts = [each for each in columns if each.key not in ANSWER_NAMES and is_metadata(each, ())]
         guess = guess_templates([each for each in columns if each not in facts])
         is_meant = guess.format == PLAIN_TEXT and "text" not in names_in(data.prompt or "")
     return Guess(PLAIN_TEXT, "", "{text}") if is_meant and named(columns, "text") else Guess()

@@ -23,6 +23,8 @@ class Markup:
     def messages(self, text: str) -> list[Message] | None:
         """The turns of a text in OpenAI's form, or None if it is not a chat in this markup."""
         before, *rest = re.split(self.opening, text)
+        if not rest:
+            return None
         if system := _BETWEEN_TURNS.sub("", before) and before:
             # DeepSeek's template writes the system prompt with no token before it but BOS.
             if not before.startswith("<｜begin▁of▁sentence｜>"):  # noqa: RUF001

@@ -12,7 +12,7 @@ from tuneoff.tasks.chats import up_to_last_reply
 from tuneoff.tasks.examples import Chat, Example
 from tuneoff.tasks.formats import Format, expected_columns, recognise
 from tuneoff.tasks.prompt_format import PromptFormat
-from tuneoff.tasks.reading import Request, Row, all_columns, read_rows
+from tuneoff.tasks.reading import Request, Row, all_columns, fold, read_rows
 from tuneoff.tasks.templates import names_in
 
 _SAMPLE_ROWS = 1000
@@ -49,7 +49,7 @@ def load_source(
     rows = read_rows(request)
     if not (head := list(islice(rows, _SAMPLE_ROWS))):
         raise InputError(f"{source.path}: there are no rows for the {split} split. Add some.")
-    if like and _has_columns_of(like, all_columns(head)):
+    if like and _reads_alike(like, all_columns(head), data):
         form = like.reader
     else:
         # What a study leaves unsaid is decided from the whole file, which may be sorted or change on the way.
@@ -104,10 +104,12 @@ def sample_rows(rows: Iterable[Row]) -> list[Row]:
     return [row for _, row in sorted((dict(drawn) | firsts).items())]
 
 
-def _has_columns_of(other: LoadedSource, row: Row) -> bool:
+def _reads_alike(other: LoadedSource, row: Row, data: DataSettings) -> bool:
+    """Whether the row has the columns that the other source uses, and that source has the references."""
     needed = [name for name, role in other.columns.items() if role not in ("metadata", "unused")]
     needed += [other.reader.verdict.column] if other.reader.verdict else []
-    return all(map(row.has, needed))
+    lacks_references = data.references and names_in("", data.references).isdisjoint(map(fold, needed))
+    return all(map(row.has, needed)) and not lacks_references
 
 
 def _for_split(data: DataSettings, split: SplitName, row: Row) -> DataSettings:

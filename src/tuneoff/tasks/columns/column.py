@@ -17,7 +17,7 @@ NEARLY_ALL = 0.9
 PROMPT_NAMES = (
     "prompt", "instruction", "question", "query", "problem", "input", "inputs", "text", "sentence",
     "utterance", "review", "message", "source", "src", "article", "document", "content", "body", "stem",
-    "tweet", "comment", "goal", "claim", "dialogue", "ctx", "tokens",
+    "tweet", "comment", "goal", "claim", "dialogue", "ctx", "tokens", "user", "human",
 )  # fmt: skip
 PASSAGE_NAMES = (
     "context", "contexts", "passage", "passages", "paragraph", "paragraphs", "documents", "evidence",
@@ -34,25 +34,27 @@ TARGET_NAMES = (
     "chosen", "completion", "response", "solution", "answer", "answers", "output", "outputs", "target",
     "targets", "tgt", "sql", *LABEL_NAMES, "summary", "highlights", "tldr", "translation", "reply", "ideal",
     "correction", "corrected", "slots", "entities", "caption", "captions", "gold", "truth", "correct", "cop",
-    "reference", "references",
+    "reference", "references", "assistant",
 )  # fmt: skip
 # These are the target where nothing else is, and otherwise describe the row.
 FACT_NAMES = (
     "category", "categories", "topic", "tag", "tags", "genre", "rating", "stars", "score", "type", "level",
     "difficulty", "complexity", "domain", "subject", "task", "language", "lang", "quality",
 )  # fmt: skip
+ANSWER_NAMES = (*TARGET_NAMES, "category", "topic", "tag")
+"""Beside one of these, `text` is not plain text."""
 # These are written with the answer in hand, so they would give it away.
 _HINDSIGHT = re.compile(
     r"(?:^|_)(?:rejected|non_preferred|wrong|incorrect|distractors?|negatives?|pred|predicted|predictions?|"
     r"explanations?|exp|rationales?|reasoning|reason|justification|thinking|thoughts?|cot|steps|feedback|"
     r"critique|annotations?|generations?|responses|completions|solutions|aliases|tests?|supporting)(?:_|$)"
 )
+_ID = re.compile(r"(?:.*_)?(?:ids?|idx|ind|index|(?:[gu]?u|[pq]m?|pub|doc)id|split|fold)(?:_\d+)?|unnamed.*|")
 _BOOKKEEPING = re.compile(
-    r"(?:.*_)?(?:ids?|idx|ind|index|(?:[gu]?u|[pq]m?|pub|doc)id|hash|url|uri|link|path|file|filename|date|"
-    r"time|timestamp|year|at|created|updated|split|fold|subset|version|license|licence|source|src|origin|"
-    r"dataset|author|user|username|annotator|worker|model|generator|meta|metadata|info|count|len|length|"
-    r"start|end|offsets?|toks|parse|embeddings?|weight|confidence|impossible)(?:_name|_\d+)?|"
-    r"(?:unnamed|num|n|meta|metadata)(?:_.*)?|"
+    r"(?:.*_)?(?:hash|url|uri|link|path|file|filename|date|time|timestamp|year|at|created|updated|subset|"
+    r"version|license|licence|source|src|origin|dataset|author|user|username|annotator|worker|model|"
+    r"generator|meta|metadata|info|count|len|length|start|end|offsets?|toks|parse|embeddings?|weight|"
+    r"confidence|impossible)(?:_name|_\d+)?|(?:num|n|meta|metadata)_.*"
 )
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _QUALIFIER = re.compile(r"\d+|[a-z]|text|key|num|idx|index|name|str|spans")
@@ -148,16 +150,22 @@ class Column:
             isinstance(each, bytes) for each in _leaves(self.first)
         )
 
+    @property
+    def is_id(self) -> bool:
+        return bool(_ID.fullmatch(self.key)) and self.key not in CONTEXT_NAMES
+
     @cached_property
     def is_bookkeeping(self) -> bool:
         """Whether it is empty, or an id, an address, a date or the like."""
-        if not self.filled or re.search("[{}]", self.name):
+        if not self.filled or self.is_id or re.search("[{}]", self.name):
             return True
-        if self.key in CONTEXT_NAMES or not _BOOKKEEPING.fullmatch(self.key):
+        if not _BOOKKEEPING.fullmatch(self.key):
             return False
-        if self.key in ("source", "src", "user"):  # Where the row came from, or the text to work on.
-            return self.is_labels or self.is_constant or self.is_codes or "://" in self.filled[0][:10]
-        return not self.is_prose or self.is_constant or self.noun in ("parse", "toks", "date")
+        if self.is_prose and not self.is_constant:
+            return self.noun in ("parse", "toks", "date", "at")
+        # A source is where the row came from, unless it is words to work on.
+        is_words = all(" " in text or text.isalpha() for text in self.filled)
+        return self.key not in ("source", "src") or self.is_labels or self.is_constant or not is_words
 
     @property
     def is_hindsight(self) -> bool:

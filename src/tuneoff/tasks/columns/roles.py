@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tuneoff.errors import listed
 from tuneoff.tasks.columns.choices import Choices, find_choices
 from tuneoff.tasks.columns.column import (
+    ANSWER_NAMES,
     CHOICE_NAMES,
     CONTEXT_NAMES,
     FACT_NAMES,
@@ -23,7 +24,6 @@ from tuneoff.tasks.reading import fold
 
 _INPUT_NAMES = (*PROMPT_NAMES, *CONTEXT_NAMES, *CHOICE_NAMES)
 _LISTS_OF_ANSWERS = ("answers", "references", "captions", "ideal", "aliases")
-_ANSWER_NAMES = (*TARGET_NAMES, "category", "topic", "tag")
 _QUESTION_NAMES = ("prompt", "instruction", "question", "query", "problem")
 _FEWEST_CLASHES = 3
 _CLOSING_CHARACTERS = 10
@@ -60,23 +60,27 @@ def assign_roles(
 ) -> Roles:
     """Give the columns their roles, around those that are known to be the main input and the target."""
     known = [each.name for each in (asked, target) if each]
-    usable = [each for each in columns if each.filled and not each.is_media]
+    usable = [each for each in columns if each.filled and not each.is_media and "{" not in each.name]
     rest = [each for each in opened(usable, known) if each.name not in known]
     choices = find_choices(rest, has_target=bool(target))
     rest = [each for each in rest if not choices or each not in choices.columns]
     target, doubt = (target, None) if target else _find_target(rest)
     if target is None:
         empty = (
-            f"{each.name!r} is empty" for each in columns if not each.filled and each.key in _ANSWER_NAMES
+            f"{each.name!r} is empty" for each in columns if not each.filled and each.key in ANSWER_NAMES
         )
         return Roles(asked=_only_text(rest), doubt=doubt or next(empty, None))
 
     rest = [each for each in rest if each is not target]
     asked = asked or _find_asked(rest)
     rest = [each for each in rest if each is not asked]
+    is_whole_prompt = asked and asked.key == "prompt" and choices and all(map(asked.holds, choices.columns))
+    if choices and is_whole_prompt and not choices.style_of(target):
+        choices = None
     tabular = not asked and not any(each.is_prose or each.is_one_of(_INPUT_NAMES) for each in rest)
     inputs = [each for each in rest if _is_input(each, asked, target, tabular=tabular)]
-    leaks = [each for each in inputs if _may_give_away(each, target, [each.root for each in columns])]
+    order = [each.root for each in (*columns, target)]
+    leaks = [each for each in inputs if _may_give_away(each, target, order)]
     context = [each for each in inputs if each not in leaks]
     if not asked and len(context) == 1:
         asked = context.pop()
@@ -190,11 +194,14 @@ def _doubts(
 
 def _is_input(column: Column, asked: Column | None, target: Column, *, tabular: bool) -> bool:
     """Whether a column belongs in the prompt. A `tabular` file has no text, so every fact does."""
-    if column.is_bookkeeping or (asked and _restates(column, asked)):
+    is_measure = tabular and column.is_codes and not column.is_id  # Such as a weight or a year.
+    if (column.is_bookkeeping and not is_measure) or (asked and _restates(column, asked)):
         return False
     if column.key in CONTEXT_NAMES:
         return True
     if column.is_hindsight or column.texts == target.texts:
+        return False
+    if asked and column.holds(asked) and column.holds(target):  # The whole example, written out.
         return False
     describes_target = column.key.startswith(f"{target.key}_")
     if column.is_one_of((*PROMPT_NAMES, *PASSAGE_NAMES, *CHOICE_NAMES)):
@@ -222,7 +229,7 @@ def _restates(column: Column, other: Column) -> bool:
     is_named_after = column.key.startswith(f"{other.key}_")
     if column.texts == other.texts or (is_named_after and (column.noun == "tokens" or column.renames(other))):
         return True
-    if (column.is_prose or is_named_after) and other.holds(column):
+    if (column.is_prose or is_named_after or column.is_one_of(_QUESTION_NAMES)) and other.holds(column):
         return True
     return column.key in ("prompt", "text", "input") and other.is_prose and column.holds(other)
 
