@@ -51,7 +51,7 @@ def test_the_cards_code_writes_the_prompts_of_training(questions, settings, temp
     rows = [row if isinstance(row, dict) else {"messages": [*row, reply]} for row in questions]
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     data = dict.fromkeys(("train", "validation", "test"), str(tmp_path / "rows.json"))
-    data |= {"prompt": None, "target": None} | settings
+    data |= {"prompt": None, "target": None, "overlap": "keep"} | settings
     study = run(tmp_path / "study", model={"name": str(model)}, data=data, train={"steps": 1, "lr": 1e-2})
     exported = export(study, tmp_path / "out")
 
