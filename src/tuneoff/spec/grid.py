@@ -145,7 +145,7 @@ def _each(candidate: Candidate, axes: dict[Address, list[Any]]) -> Iterator[dict
 
 
 def _labels(address: Address, values: list[Any]) -> list[str]:
-    """One for each value. They hold no `=` and no space, so that `--set` and a shell can take the names."""
+    """A name suffix for each value, without `=` or spaces, so that `--set` and a shell can take it."""
     labels = [re.sub(r"[^\w.+-]+", "_", _label(address[-1], value)).strip("_") for value in values]
     if len(set(labels)) == len(labels) and all(0 < len(label) <= _LONGEST_LABEL for label in labels):
         return labels

@@ -43,7 +43,7 @@ def load_study(study: StudyLike, overrides: Iterable[str] = ()) -> Study:
 
 
 def as_list(overrides: Iterable[str]) -> list[str]:
-    """A lone string is one override, and not one for each of its letters."""
+    """The overrides as a list. A lone string is one override, not one for each letter."""
     return [overrides] if isinstance(overrides, str) else list(overrides)
 
 

@@ -52,13 +52,13 @@ def _apply(written: dict[str, Any], override: str, folder: Path) -> Any:
 
 
 def _typed_path(path: str, folder: Path) -> str:
-    """A shell completes paths from the working directory, so look there for what the study's folder lacks."""
+    """The path, made absolute if only the working directory has it, since shells complete from there."""
     only_here = os.path.exists(path) and not os.path.exists(folder / path)  # noqa: PTH110 (never raises)
     return str(Path(path).absolute()) if only_here else path
 
 
 def _value(key: str, text: str, origin: str) -> Any:
-    """A template such as `{text}: ` is not YAML, so unless it is quoted it is taken as typed."""
+    """The value as YAML. A template such as `{text}: ` is not YAML, so unless quoted it stays as typed."""
     if key in _TEXT_KEYS and text != "null" and not text.startswith(("'", '"')):
         return text.replace("\\n", "\n") if key != "revision" else text
     return parse_yaml(text, origin)

@@ -23,14 +23,14 @@ _TEXT: Schema = {"type": "string", "minLength": 1}
 
 
 class _Untitled(GenerateJsonSchema):
-    """An editor would show each key's name a second time, as its title."""
+    """Writes no titles, which an editor would show as each key's name a second time."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
 def study_schema() -> Schema:
-    """It describes each key by itself. Rules between keys, such as `steps` or `epochs`, are the reader's."""
+    """The schema of each key by itself. Rules between keys, such as `steps` or `epochs`, are not in it."""
     schema = Study.model_json_schema(schema_generator=_Untitled)
     sections = schema["$defs"]
     keys = {name: section.get("properties", {}) for name, section in sections.items()}
@@ -57,7 +57,7 @@ def study_schema() -> Schema:
 
 
 def _describe_candidates(sections: Schema) -> None:
-    """A candidate's overrides are plain mappings in the code, but hold the keys of the study's sections."""
+    """Give a candidate's overrides, which are plain mappings in the code, the keys of their sections."""
     candidate = sections["Candidate"]
     candidate["anyOf"] = [{"required": [key]} for key in candidate.pop("required")]
     model = sections["ModelSettings"]

@@ -56,14 +56,14 @@ class Section(BaseModel):
 
 
 def may_be_empty(field: FieldInfo) -> bool:
-    """A section or a list whose lines are all commented out reads as null, and stands for its default."""
+    """Whether null stands for the field's default, as in a section whose lines are all commented out."""
     return field.default in ({}, ()) or (
         isinstance(field.default, Section) and type(field.default) is field.annotation
     )
 
 
 def merge(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested mappings merge too, so that overriding one option keeps its neighbours."""
+    """Lay overrides over settings. Nested mappings merge too, so that an option keeps its neighbours."""
     taken_back = {_RIVAL_KEYS.get(key) for key, value in overrides.items() if value is not None}
     merged = {key: value for key, value in settings.items() if key not in taken_back}
     for key, value in overrides.items():

@@ -66,7 +66,7 @@ def name_records(
 
 
 def _without_gaps(value: Any) -> Any:
-    """Arrow gives each object the keys of all the others in its column, with null for those it lacked."""
+    """A value without the null keys that Arrow copies into each object from the others in its column."""
     if isinstance(value, dict):
         return {key: _without_gaps(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

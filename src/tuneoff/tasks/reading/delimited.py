@@ -80,7 +80,7 @@ def _is_spaced(sample: list[list[str]], expected: frozenset[str]) -> bool:
 
 
 def _quotes_are_literal(lines: Iterable[str]) -> bool:
-    """Many TSV writers never quote. They show in a row on every line, with quotes that are not CSV's."""
+    """Whether a TSV's writer never quotes: every line is a whole row, and some quotes are not CSV's."""
     tab_counts: set[int] = set()
     stray_quote = False
     for line in filter(str.strip, lines):

@@ -154,7 +154,7 @@ def _lengths(place: str, values: Any, depth: int) -> Iterator[int]:
 
 
 def check_unpacked_size(path: Path, unpacked_bytes: int) -> None:
-    """Real text packs to a tenth or so. What packs far better is made to fill memory."""
+    """Refuse a file that unpacks to far more than its size. Real text packs to a tenth or so."""
     if unpacked_bytes > MAX_UNPACKED_BYTES and unpacked_bytes > MAX_PACKING_RATIO * path.stat().st_size:
         raise InputError(
             f"{path}: it unpacks to over {MAX_UNPACKED_BYTES // 2**20} MiB and {MAX_PACKING_RATIO} times "

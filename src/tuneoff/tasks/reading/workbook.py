@@ -41,14 +41,14 @@ def _choose_sheet(workbook: Any, request: Request) -> Any:
             raise InputError(f"{request.path}: there is no sheet {name!r}. {suggest(name, sheets)}")
         return sheets[name]
 
-    def promise(title: str) -> tuple[int, int]:
+    def fit(title: str) -> tuple[int, int]:
         rows = [cells for _, cells in islice(_records(sheets[title], request), tables.SAMPLE_RECORDS)]
         known = max((tables.count_expected(cells, request.expected) for cells in rows), default=0)
         return min(known, 2), max((min(tables.count_filled(cells), 2) for cells in rows), default=0)
 
-    promises = {title: promise(title) for title, sheet in sheets.items() if sheet.sheet_state == "visible"}
-    best = max(promises, key=promises.__getitem__)
-    if others := [title for title, (_, filled) in promises.items() if filled and title != best]:
+    fits = {title: fit(title) for title, sheet in sheets.items() if sheet.sheet_state == "visible"}
+    best = max(fits, key=fits.__getitem__)
+    if others := [title for title, (_, filled) in fits.items() if filled and title != best]:
         request.notes.append(
             f"{request.path}: read the sheet {best!r} and not {', '.join(map(repr, others))}. "
             "Set this source's `sheet` to choose."
@@ -82,7 +82,7 @@ def _typed(cell: Any) -> str:
 
 
 def _typed_number(value: float, number_format: str) -> str:
-    """A cell typed as 007 or 1.50 holds 7 or 1.5, and keeps the rest in its format."""
+    """A number as it was typed. A cell of 007 or 1.50 holds 7 or 1.5, and the rest in its format."""
     parts = _PLAIN_NUMBER_FORMAT.fullmatch(number_format)
     general = f"{value:.15g}" if isinstance(value, float) else str(value)
     if not parts:
