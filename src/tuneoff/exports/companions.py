@@ -7,9 +7,9 @@ from typing import Any
 from transformers import GenerationConfig
 
 from tuneoff.exports.trained import Trained
-from tuneoff.model.loading import load_tokenizer
+from tuneoff.model.loading import load_config, load_tokenizer
 from tuneoff.tasks import PromptFormat
-from tuneoff.tasks.tokens import ChatTemplate, Encoder, decode
+from tuneoff.tasks.tokens import THINKING_NOTE, ChatTemplate, Encoder, decode
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,17 @@ class Usage:
 
 
 def write_companions(trained: Trained, folder: Path) -> Usage:
+    """Save the tokenizer and the generation config, set to prompt, pad and stop as the study did."""
     tokenizer = load_tokenizer(trained.spec.model)
     encoder = Encoder(tokenizer)
-    template = ChatTemplate(encoder) if trained.prompt_format.chat else None
+    stop_ids, thinking = trained.data.stop_token_ids, THINKING_NOTE in trained.data.notes
+    template = ChatTemplate(encoder, thinking=thinking) if trained.prompt_format.chat else None
     if template:
         tokenizer.chat_template = template.source
+    if (tokenizer.pad_token_id or 0) >= load_config(trained.spec.model).get_text_config().vocab_size:
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(stop_ids[0])  # Its own has no embedding.
     tokenizer.save_pretrained(folder)
     _generation_config(trained, tokenizer).to_json_file(folder / "generation_config.json")
-    stop_ids = trained.data.stop_token_ids
     return Usage(
         prompt_format=trained.prompt_format,
         opening_ids=() if template else _opening(trained.prompt_format, encoder),
@@ -72,7 +75,7 @@ def _opening(prompt_format: PromptFormat, encoder: Encoder) -> tuple[int, ...]:
     if prompt_format.is_plain_text:
         return tuple(encoder.opening or [encoder.id_of(tokenizer.bos_token or encoder.eos)])
     assert prompt_format.pieces, "only chats have no template"
-    spelt_out = not prompt_format.system and prompt_format.pieces[0].startswith(
+    spelled_out = not prompt_format.system and prompt_format.pieces[0].startswith(
         decode(tokenizer, encoder.opening)
     )
-    return () if spelt_out else tuple(encoder.opening)
+    return () if spelled_out else tuple(encoder.opening)

@@ -21,6 +21,7 @@ from tuneoff.model import (
     validate_generation,
     validate_method,
 )
+from tuneoff.model.vocabulary import read_vocabulary
 from tuneoff.spec import (
     Candidate,
     GenerateSettings,
@@ -38,6 +39,7 @@ from tuneoff.spec import (
 )
 from tuneoff.store import StudyFolder
 from tuneoff.study.rates import Rates
+from tuneoff.tasks.tokens import Vocabulary
 from tuneoff.tasks.tokens.files import VERSION as TOKENS_VERSION
 from tuneoff.telemetry import check_sinks
 
@@ -114,6 +116,7 @@ class _Model:
     origin: ModelOrigin
     tokenizer: Any
     skeleton: Any
+    vocabulary: Vocabulary
 
     def within_context(self, length: int | None) -> int | None:
         context = getattr(self.skeleton.config.get_text_config(), "max_position_embeddings", None)
@@ -263,14 +266,21 @@ class _Planner:
         if key not in self._models:
             origin = locate_model(settings)
             pinned = settings.model_copy(update={"revision": origin.commit})
-            skeleton = load_skeleton(pinned)
-            self._models[key] = _Model(origin, load_tokenizer(pinned), skeleton)
+            skeleton, tokenizer = load_skeleton(pinned), load_tokenizer(pinned)
+            vocabulary = read_vocabulary(pinned, skeleton, tokenizer)
+            self._models[key] = _Model(origin, tokenizer, skeleton, vocabulary)
         return self._models[key]
 
     def _tokenize(self, model: _Model, train: TrainSettings) -> str:
         """Make the token folder, unless it is stored and whole, and audit it. Returns its name."""
         max_length = model.within_context(train.max_length)
-        inputs = [self.task.digests, model.origin.digest, train.loss_on, max_length]
+        inputs = [
+            self.task.digests,
+            model.origin.digest,
+            model.vocabulary.is_unread,
+            train.loss_on,
+            max_length,
+        ]
         name = digest([__version__, TOKENS_VERSION, *inputs])[:16]
         if name not in self.tokens:
             try:
@@ -282,6 +292,7 @@ class _Planner:
                     self.folder.data(name),
                     loss_on=train.loss_on,
                     max_length=max_length,
+                    vocabulary=model.vocabulary,
                 )
             self.audits[name] = tasks.audit(self.task, tokens, model.tokenizer, self.metric)
             self.tokens[name] = tokens
