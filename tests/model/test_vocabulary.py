@@ -110,3 +110,9 @@ def test_a_token_beyond_the_embedding_is_named(tokens_of):
     tokenizer = chat_tokenizer()
     with pytest.raises(InputError, match=r"token </think>, whose id .* beyond"):
         tokens_of(tokenizer, size=len(tokenizer) - 1)
+
+
+def test_a_tokenizer_needs_no_bos(tokens_of):
+    tokenizer = chat_tokenizer()
+    tokenizer.bos_token = None
+    assert tokenizer.convert_ids_to_tokens(tokens_of(tokenizer, ["<end>"]).stop_token_ids[0]) == "<eos>"

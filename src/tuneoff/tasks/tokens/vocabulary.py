@@ -84,8 +84,8 @@ class VocabularyFit:
             for at, token in sorted(tokenizer.added_tokens_decoder.items())
             if _NAMES_AN_END.search(token.content) and token.content not in str(tokenizer.chat_template)
         ]
-        choices = [*self._stop_ids, *ends, tokenizer.bos_token_id]
-        known = [each for each in choices if each in range(self._size) and each not in self.untrained]
+        bos = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+        known = [at for at in self._stop_ids + ends + bos if at < self._size and at not in self.untrained]
         if self.untrained and not known:
             raise InputError(
                 f"model: it never learnt {self._text(self._stop_ids[0])} or another token that could end a "
