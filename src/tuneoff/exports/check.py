@@ -18,6 +18,8 @@ from tuneoff.model.loaded import LoadedModel
 from tuneoff.model.methods.quirks import quirks_of
 from tuneoff.store import Prediction
 from tuneoff.tasks import Metric, TokenizedSplit, decode_output
+from tuneoff.tasks.scoring.reasoning import open_thought
+from tuneoff.tasks.tokens import decode
 
 _MOST_ITEMS = 64
 _STOCK = Chooser("reference", probes=())
@@ -159,11 +161,13 @@ class Reloaded:
 
     def _keeps_to(self, prompt: list[int], new: list[int], stored: Prediction) -> bool:
         """Whether the stored output could have begun with these tokens."""
-        output = stored.output or ""
+        # An output repeats a thought that its prompt opened, but only until it closes that.
+        thought = open_thought(decode(self.tokenizer, prompt))
+        output = (stored.output or "").removeprefix(thought)
         if new[-1] in self.trained.data.stop_token_ids:
-            return not stored.cut_off and decode_output(self.tokenizer, prompt, new[:-1]) == output
+            return not stored.cut_off and decode_output(self.tokenizer, prompt, new[:-1]) == stored.output
         # A token may end part-way through a character.
-        text = decode_output(self.tokenizer, prompt, new).rstrip("\ufffd")
+        text = decode_output(self.tokenizer, prompt, new).removeprefix(thought).rstrip("\ufffd")
         endings = [] if stored.cut_off else [output + stop for stop in self.trained.generate.stop]
         return output.startswith(text) or any(end.startswith(text) or text.startswith(end) for end in endings)
 

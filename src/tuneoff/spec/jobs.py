@@ -20,7 +20,7 @@ _ID_LENGTH = 12
 _NOT_IN_SOURCE_ID: dict[str, Any] = {
     "model": {"name", "revision", "trust_remote_code"},
     "train": {"eval_every", "checkpoint_every", "epochs", "max_length"},
-    "validation": {"metric": {"name"}},
+    "validation": {"metric"},
 }
 
 
@@ -66,7 +66,11 @@ class Pretrained(Section):
 
     @property
     def id(self) -> str:
-        return _id(_settings(self, _NOT_IN_SOURCE_ID))
+        return _id(self.identity())
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide what this source answers."""
+        return _settings(self, _NOT_IN_SOURCE_ID)
 
     def in_float32(self) -> Self:
         """The same without 16-bit types, for a model that overflows in float16."""
@@ -91,6 +95,11 @@ class TrainSpec(Pretrained):
     data_digest: str
     """Of the training and validation tokens."""
     validation: ValidationByMetric | None = None
+
+    def identity(self) -> dict[str, Any]:
+        # Without a built-in scorer's revision, as in `exact-2`: an upgrade should train nothing again.
+        scorer = self.validation.metric.fingerprint.partition("-")[0] if self.validation else None
+        return super().identity() | {"scorer": scorer}
 
     @property
     def steps(self) -> int:
@@ -199,7 +208,7 @@ class RunSpec(_Job):
     @property
     def candidate_id(self) -> str:
         """What the runs of one candidate share: everything but the seed."""
-        return _id(_settings(self.source, _NOT_IN_SOURCE_ID | {"seed": True}), self.predict.id)
+        return _id(self.source.identity() | {"seed": None}, self.predict.id)
 
     @property
     def label(self) -> str:

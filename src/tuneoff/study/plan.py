@@ -294,7 +294,9 @@ class _Planner:
                     max_length=max_length,
                     vocabulary=model.vocabulary,
                 )
-            self.audits[name] = tasks.audit(self.task, tokens, model.tokenizer, self.metric)
+            self.audits[name] = tasks.audit(
+                self.task, tokens, model.tokenizer, self.metric, context=model.within_context(None)
+            )
             self.tokens[name] = tokens
         return name
 

@@ -65,8 +65,8 @@ class ClusterLauncher:
         if (model := Path(spec.source.model.name)).is_absolute():
             inputs["model"] = self._send(model, sorted(model.iterdir()))
         if (scorer := Path(self._metric.name.rpartition(":")[0])).suffix == ".py":
-            beside = [file for file in self._metric.files if file.is_relative_to(scorer.parent)]
-            inputs["scorer"] = self._send(scorer.parent, beside)
+            below = [file for file in self._metric.files if file.is_relative_to(scorer.parent)]
+            inputs["scorer"] = self._send(scorer.parent, sorted({*below, *scorer.parent.glob("*.py")}))
         task = self._ray.remote(max_retries=_RETRIES, **{f"num_{resource.lower()}s": amount})(run_on_node)
         reference = task.options(name=spec.label).remote(__version__, self._hang_seconds, **inputs)
         return _Task(self._ray, reference, folder)
