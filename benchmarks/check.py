@@ -1,4 +1,4 @@
-"""The start-up check on real models: the fast path's difference, the rounding noise, and planted faults.
+"""The start-up check on real models: the fast backend's difference, the rounding noise, and planted faults.
 
     python -m benchmarks.check [MODEL ...]
 

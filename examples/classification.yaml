@@ -4,7 +4,7 @@
 model: HuggingFaceTB/SmolLM2-135M
 
 data:
-  train: banking77/train.csv   # Validation is carved from it, with every intent in proportion.
+  train: banking77/train.csv   # Validation is held out from it, with every intent in proportion.
   test: banking77/test.csv
   prompt: "{text}\nIntent:"
   target: " {category}"        # The space goes with the target, where tokenizers expect it.

@@ -33,7 +33,7 @@ class GraphedDecoding:
     """Passes that only extend the rows under way. Every slot starts with the same `shared` tokens."""
 
     def __init__(self, loaded: LoadedModel, cache: Cache, shared: int) -> None:
-        self._trainee, self._cache, self._shared = loaded, cache, shared
+        self._loaded, self._cache, self._shared = loaded, cache, shared
         self._graphs: dict[tuple[int, int], Callable[[Tensor], Tensor]] = {}
 
     def depth(self, rows: int) -> int:
@@ -54,9 +54,9 @@ class GraphedDecoding:
         reach = int(inputs_2RD[1].max()) + 1
         length = min(_rounded_up(reach, _SHORTEST_LENGTH, _LENGTH_GROWTH), self._cache.length)
         if (rows, length) not in self._graphs:
-            self._graphs[rows, length] = CudaGraph(partial(_decode, self._trainee, self._cache, length))
-        logits = self._graphs[rows, length](self._trainee.tensor(inputs_2RD))
-        return logits.index_select(0, self._trainee.tensor(np.flatnonzero(np.arange(depth) < counts_R1)))
+            self._graphs[rows, length] = CudaGraph(partial(_decode, self._loaded, self._cache, length))
+        logits = self._graphs[rows, length](self._loaded.tensor(inputs_2RD))
+        return logits.index_select(0, self._loaded.tensor(np.flatnonzero(np.arange(depth) < counts_R1)))
 
     def _padded_rows(self, rows: int) -> int:
         return min(_rounded_up(rows, _FEWEST_ROWS, _ROWS_GROWTH), self._cache.slots)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
@@ -145,6 +146,9 @@ def _read_adapter(file: Path, warnings: list[str]) -> tuple[str | None, dict[str
     peft_type = peft_type.upper()
     options = {key: value for key, value in config.items() if key not in _BOOKKEEPING}
     if stale := sorted(options.keys() - known[peft_type]):
+        # Without such a key, another method would be trained under this experiment's name.
+        if variants := [key for key in stale if options[key] and re.fullmatch(r"use_.*|.*_config", key)]:
+            raise InputError(f"{file}: this PEFT has no {variants[0]}. Upgrade PEFT, or remove that key.")
         warnings.append(
             f"{_ADAPTER} has keys that this PEFT does not know, which are ignored: {', '.join(stale)}."
         )

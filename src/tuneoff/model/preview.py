@@ -1,4 +1,4 @@
-"""Vet a candidate before any weights load."""
+"""Validate a candidate before any weights load."""
 
 import contextlib
 import copy
@@ -73,7 +73,7 @@ def validate_method(spec: TrainSpec, skeleton: torch.nn.Module) -> ParameterCoun
     _validate_prefix(spec)
     try:
         with (
-            torch.random.fork_rng([]),  # Vetting runs in the caller's process, and seeds it.
+            torch.random.fork_rng([]),  # This runs in the caller's process, and seeds it.
             torch.device("meta"),
             warnings.catch_warnings(action="ignore"),
             contextlib.redirect_stdout(io.StringIO()),

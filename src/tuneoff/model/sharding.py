@@ -1,6 +1,6 @@
 """FSDP2: each process keeps a part of every layer's weights, gradients and optimizer state.
 
-Embeddings and the output head stay whole in every process, because the fast path calls the head
+Embeddings and the output head stay whole in every process, because the fast backend calls the head
 as often as its own examples need, and a sharded one would wait for the other processes each time.
 """
 

@@ -62,7 +62,7 @@ class ModelSettings(Section):
     adapter_dtype: Annotated[Literal["float32", "base"], AnySpelling] = "float32"
     """Whether adapters train in float32 or in the type of the base weights."""
     attention: str | None = None
-    """transformers' attention implementation on the reference path, such as `sdpa` or `eager`."""
+    """transformers' attention implementation on the reference backend, such as `sdpa` or `eager`."""
     trust_remote_code: bool = False
     """Let the model's repository run its own Python code."""
 
@@ -240,7 +240,7 @@ class Study(Section):
 
     Weights that were trained under another `keep` are deleted only by `run --prune`."""
     backend: Literal["auto", "fast", "reference"] = "auto"
-    """`auto` takes the fast path where it passes the start-up check; `fast` fails where it does not."""
+    """`auto` takes the fast backend where it passes the start-up check; `fast` fails where it does not."""
     hang_seconds: Positive = 120
     """A worker is ended once it has been idle for this long, or busy without progress for 30 times that."""
     sinks: Texts = ()

@@ -68,8 +68,8 @@ def draft_study(
 def _data_lines(proposal: Proposal, data: Path, folder: Path) -> list[str]:
     lines = ["data:", f"  train: {_quoted(_from(folder, data))}"]
     for split, file in (("validation", proposal.validation), ("test", proposal.test)):
-        carved = f"  # {split}: FILE   # Without a file, this split is carved from train."
-        lines.append(f"  {split}: {_quoted(_from(folder, file))}" if file else carved)
+        held_out = f"  # {split}: FILE   # Without a file, this split is held out from train."
+        lines.append(f"  {split}: {_quoted(_from(folder, file))}" if file else held_out)
     if proposal.prompt is None or proposal.target is None:
         lines.append(
             f"  # The format is recognised ({proposal.format}), so it needs no `prompt` or `target`."

@@ -1,6 +1,6 @@
 """Expand a study into jobs: settle every `auto`, tokenise the data once, and validate each candidate."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -276,6 +276,7 @@ class _Planner:
         max_length = model.within_context(train.max_length)
         inputs = [
             self.task.digests,
+            asdict(self.task.prompt_format),
             model.origin.digest,
             model.vocabulary.is_unread,
             train.loss_on,

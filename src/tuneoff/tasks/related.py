@@ -4,7 +4,6 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 
 from tuneoff.tasks.examples import Chat, Example
@@ -45,15 +44,6 @@ def repeats(examples: Sequence[Example], held_out: Sequence[Example]) -> list[bo
     return [
         question in taken or each.group in groups for question, each in zip(questions, examples, strict=True)
     ]
-
-
-def grouped(examples: list[Example]) -> list[Example]:
-    """The examples, with one group for all that are related, so that an interval counts them as one draw."""
-    numbers = clusters(examples)
-    if len(set(numbers)) == len(examples):
-        return examples
-    names = [examples[number].group or f"row {examples[number].id}" for number in numbers]
-    return [replace(example, group=name) for example, name in zip(examples, names, strict=True)]
 
 
 def _questions(examples: Sequence[Example]) -> list[str]:

@@ -14,7 +14,7 @@ from tuneoff.tasks.examples import Example
 from tuneoff.tasks.formats import PLAIN_TEXT
 from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.reading import describe_source
-from tuneoff.tasks.related import grouped, repeats
+from tuneoff.tasks.related import repeats
 from tuneoff.tasks.scoring import choose_metric
 from tuneoff.tasks.source import load_source
 from tuneoff.tasks.splits import MOST_DEFAULT_ROWS, hold_out, sample
@@ -71,7 +71,6 @@ def load_task(data: DataSettings) -> Task:
     splits = {
         name: sample(whole[name], getattr(data.limit, name), every_class=name in missing) for name in SPLITS
     }
-    splits["test"] = grouped(splits["test"])
 
     origins = {
         name: describe_source(given[name])
@@ -148,6 +147,6 @@ def _without_folders(note: str, sources: Iterable[Source]) -> str:
 def _digest(examples: Sequence[Example]) -> str:
     digest = hashlib.sha256()
     for example in examples:
-        fields = [f"{len(field)}:{field}" for field in (example.id, *example.content)]
+        fields = [f"{len(field)}:{field}" for field in (example.id, *example.content, *example.alternatives)]
         digest.update(f"{''.join(fields)}\n".encode())
     return digest.hexdigest()

@@ -86,7 +86,7 @@ def _quantized(toy: Toy, dtype: str) -> str:
 
 
 def _packed_attention(toy: Toy) -> str:
-    return f"{_same_weights(toy.run(backend='fast'), toy.run(backend='reference'))} of the reference path"
+    return f"{_same_weights(toy.run(backend='fast'), toy.run(backend='reference'))} of the reference backend"
 
 
 def _generation(toy: Toy) -> str:
@@ -106,7 +106,7 @@ def _speedup(toy: Toy, name: str) -> str:
         raise NotHereError("it needs an NVIDIA GPU")
     fallbacks = toy.run(model=_FASTEST, backend="fast").read_result().fallbacks
     _require(name not in fallbacks, fallbacks.get(name, ""))
-    return "agrees with the reference path"
+    return "agrees with the reference backend"
 
 
 def _resume(toy: Toy) -> str:
