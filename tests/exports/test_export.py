@@ -144,12 +144,11 @@ def test_a_base_model_may_move_but_not_change(run, tied, llama, tmp_path):
     moved = base.rename(tmp_path / "moved")
     with pytest.raises(InputError, match="Say where it is now with --base"):
         export(study, tmp_path / "out")
-    with pytest.raises(InputError, match="not those that lora was trained on"):
+    with pytest.raises(InputError, match="not those that this run was trained on"):
         export(study, tmp_path / "out", base=llama)
     export(study, tmp_path / "out", base=moved)
-    assert json.loads((tmp_path / "out/adapter_config.json").read_text())["base_model_name_or_path"] == str(
-        moved
-    )
+    config = json.loads((tmp_path / "out/adapter_config.json").read_text())
+    assert config["base_model_name_or_path"] == "../moved"
 
 
 def test_a_stored_study_cannot_allow_a_models_own_code(run, tmp_path):

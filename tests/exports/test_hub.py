@@ -88,6 +88,8 @@ def test_a_push_is_private_and_whole_and_names_no_local_folder(hub, finished, tm
     assert set(hub.files) == {path.name for path in out.iterdir()}
     assert hub.files["adapter_model.safetensors"] == (out / "adapter_model.safetensors").read_bytes()
     assert b"folder = 'acme/colours'" in hub.files["README.md"]
+    assert "/" not in json.loads(hub.files["adapter_config.json"])["base_model_name_or_path"]
+    assert "/" not in json.loads(hub.files["tuneoff.json"])["base_path"]
     local = str(tmp_path_factory.getbasetemp()).encode()
     assert [name for name, content in hub.files.items() if local in content] == []
 

@@ -47,7 +47,7 @@ def answered(out, name, answers, **settings):
 
 
 def searched(out, name, trials, lr, *, at_edge=False):
-    """The folder name of a search. Each trial is a rate, a step and a loss."""
+    """The folder name of a search. Each trial is a learning rate, a step and a loss."""
     found = [Trial(lr=rate, step=step, validation_loss=loss) for rate, step, loss in trials]
     search = Search(trials=found, lr=lr, at_edge=at_edge)
     return store_run(out, name, [0.0], kind="search", search=search).path.name

@@ -36,7 +36,7 @@ def test_a_limit_changes_the_pick_and_is_in_the_command_that_makes_the_report_ag
     assert "big cannot be the pick: memory 3.0 GiB over 2.0 GiB." in text
     [command] = [line for line in text.splitlines() if line.startswith("tuneoff report")]
     flags = f"--margin 0.1 --prefer memory --max-memory {2 << 30} -o report.html"
-    assert shlex.split(command) == ["tuneoff", "report", str(stored.resolve()), *flags.split()]
+    assert shlex.split(command) == ["tuneoff", "report", "my study", *flags.split()]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_every_control_works_and_a_name_that_is_html_stays_text(browser, tmp_pat
         page.locator("#curves select").select_option(label="ia3")
         assert costs.locator(".chip").count() == 4
         page.get_by_role("button", name="after 20 steps").click()
-        assert page.locator("#rates .point").count() == 8  # Four rates, each with its ring.
+        assert page.locator("#learning_rates .point").count() == 8  # Four learning rates, each with its ring.
 
         gained, lost = (page.locator(f"#{side} h3").inner_text().split()[1] for side in ("gained", "lost"))
         page.get_by_label("Candidate", exact=True).select_option(label="full")

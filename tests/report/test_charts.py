@@ -39,7 +39,7 @@ def test_under_the_loss_the_front_holds_the_lowest(tmp_path):
 
 
 def test_a_search_shows_every_rate_the_chosen_one_and_those_that_diverged(shown, tmp_path):
-    found = charts("rates", shown, out=tmp_path)
+    found = charts("learning_rates", shown, out=tmp_path)
     assert list(found) == ["Validation loss after 10 steps", "Validation loss after 20 steps"]
     lora = found["Validation loss after 10 steps"]["by_name"]["lora"]
     assert lora["x"] == pytest.approx([1e-4, 10**-3.5, 1e-3, 10**-2.5, 1e-2])
@@ -53,7 +53,7 @@ def test_candidates_that_differ_only_in_rate_are_joined(tmp_path):
         folder.reset(spec.model_copy(update={"name": name, "source": spec.source.with_training(lr=lr)}))
         folder.write_predictions(kept[0])
         folder.write_result(kept[1])
-    [chart] = charts("rates", *sorted(tmp_path.iterdir()), out=tmp_path).values()
+    [chart] = charts("learning_rates", *sorted(tmp_path.iterdir()), out=tmp_path).values()
     assert (list(chart["by_name"]), chart["joined"]) == (["slow", "other", "fast"], [["slow", "fast"]])
 
 
@@ -89,7 +89,7 @@ def test_the_page_shows_caveats_then_provenance_and_the_studys_command(shown, tm
         "2 test rows also occur in train.",
         "is at the edge of those tried",
         "A100",
-        "tuneoff run &#39;my study.yaml&#39; --out out",
+        f"tuneoff run &#39;my study.yaml&#39; --out {shown.name}",
     ]
     places = [text.index(part) for part in parts]
     assert places == sorted(places)

@@ -51,6 +51,13 @@ def test_logs_are_named_by_their_run_or_else_by_what_tells_their_paths_apart(tmp
     assert list(rows(tmp_path / "logs", out=tmp_path)) == ["adamw", "lion"]
 
 
+def test_a_log_with_two_runs_shows_both_and_is_named_once_in_the_command(tmp_path):
+    log = write_log(write_log(tmp_path / "a.jsonl", [3.0]), [2.0, 1.0])
+    losses = {name: float(row["last_loss"]) for name, row in rows(log, out=tmp_path).items()}
+    assert losses == {"a (1 of 2)": 3, "a (2 of 2)": 1}
+    assert "\ntuneoff report a.jsonl -o report.html\n" in markdown(log, out=tmp_path)
+
+
 def test_numbers_of_the_users_own_get_a_chart_and_other_values_none(tmp_path):
     events = {1: {"accuracy": 0.25, "note": "warm"}, 2: {"accuracy": 0.5, "saved": True}}
     log = write_log(tmp_path / "a.jsonl", [2.0, 1.0], validation=events)

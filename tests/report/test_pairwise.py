@@ -11,11 +11,11 @@ from tuneoff.report.document import Document
 from tuneoff.spec import MetricRef, load_study
 
 
-def duels(*paths, **options):
-    return Document(compare_runs(*paths, **options)).duels
+def pairwise(*paths, **options):
+    return Document(compare_runs(*paths, **options)).pairwise
 
 
-def by_fate(counts):
+def by_outcome(counts):
     return {outcome: count for outcome, count in zip(OUTCOMES, counts, strict=True) if count}
 
 
@@ -27,9 +27,9 @@ def test_wrong_unparsed_and_cut_off_answers_are_told_apart(tmp_path):
     answered(tmp_path, "a", [1, 1, 1, 1, {"score": 1, "cut_off": True}, 0])
     lost = [0, {"score": 0, "parsed": False}, {"score": 0, "parsed": False, "cut_off": True}]
     answered(tmp_path, "b", [*lost, 1, 0, 1])
-    found = duels(tmp_path)
-    assert by_fate(found.gained[0][1]) == {"wrong": 2, "unparsed": 1, "cut off": 1}
-    assert by_fate(found.gained[1][0]) == {"wrong": 1}
+    found = pairwise(tmp_path)
+    assert by_outcome(found.gained[0][1]) == {"wrong": 2, "unparsed": 1, "cut off": 1}
+    assert by_outcome(found.gained[1][0]) == {"wrong": 1}
     assert (gained_ids(found, 0, 1), gained_ids(found, 1, 0)) == ({"0", "1", "2", "4"}, {"5"})
 
     text = write_report(tmp_path, out=tmp_path / "r.md").read_text()
@@ -42,7 +42,7 @@ def test_an_item_is_gained_on_its_mean_over_seeds_and_shows_the_seeds_that_diffe
     for seed, (ours, theirs) in enumerate([([0, 1], [1, 0]), ([1, 0], [0, 1]), ([1, 0], [0, 0])]):
         answered(tmp_path, "a", [{"score": score, "output": f"a{seed}"} for score in ours], seed=seed)
         answered(tmp_path, "b", [{"score": score, "output": f"b{seed}"} for score in theirs], seed=seed)
-    [item] = duels(tmp_path).items
+    [item] = pairwise(tmp_path).items
     assert (item.id, item.attempts[0].best.output, item.attempts[1].worst.output) == ("0", "a1", "b1")
 
 
@@ -50,13 +50,15 @@ def test_items_are_paired_by_id_whatever_their_order_on_disk(tmp_path):
     answered(tmp_path, "a", [1, 1, 0])
     folder = answered(tmp_path, "b", [1, 0, 0])
     folder.write_predictions(reversed(folder.read_predictions()))
-    assert [item.id for item in duels(tmp_path).items] == ["1"]
+    assert [item.id for item in pairwise(tmp_path).items] == ["1"]
 
 
 def test_under_the_loss_the_lower_gains_and_nothing_is_called_wrong(tmp_path):
-    found = duels(store_study(tmp_path, {"high": [[0.9, 0.5, 0.4]], "low": [[0.2, 0.3, 0.6]]}, metric=LOSS))
+    found = pairwise(
+        store_study(tmp_path, {"high": [[0.9, 0.5, 0.4]], "low": [[0.2, 0.3, 0.6]]}, metric=LOSS)
+    )
     assert found.names == ("low", "high")
-    assert (by_fate(found.gained[0][1]), by_fate(found.gained[1][0])) == ({"scored": 2}, {"scored": 1})
+    assert (by_outcome(found.gained[0][1]), by_outcome(found.gained[1][0])) == ({"scored": 2}, {"scored": 1})
 
 
 def test_a_named_metric_uses_its_own_scores(tmp_path):
@@ -64,23 +66,23 @@ def test_a_named_metric_uses_its_own_scores(tmp_path):
     for name, own, others in (("a", [1, 1], (0.5, 1)), ("b", [0, 0], (1, 1))):
         run = answered(tmp_path, name, own)
         run.add_scores(f1, [run.read_predictions()[0].model_copy(update={"score": each}) for each in others])
-    assert duels(tmp_path, metric=EXACT.name).names == ("a", "b")
-    found = duels(tmp_path, metric="f1")
-    assert (found.names, by_fate(found.gained[0][1])) == (("b", "a"), {"partly right": 1})
+    assert pairwise(tmp_path, metric=EXACT.name).names == ("a", "b")
+    found = pairwise(tmp_path, metric="f1")
+    assert (found.names, by_outcome(found.gained[0][1])) == (("b", "a"), {"partly right": 1})
 
 
 def test_candidates_tested_on_other_items_are_never_paired(tmp_path):
     answered(tmp_path, "a", [1, 1, 1])
     answered(tmp_path, "b", [0, 1, 0])
     answered(tmp_path, "elsewhere", [0, 0, 0], test="other items")
-    assert duels(tmp_path).names == ("a", "b")
+    assert pairwise(tmp_path).names == ("a", "b")
 
 
 def test_a_pairs_interval_is_the_verdicts_also_where_their_seeds_differ(tmp_path):
     for seed, count in ((0, 300), (1, 320)):
         store_run(tmp_path, "a", right(count), seed=seed)
         store_run(tmp_path, "b", right(count - 280), seed=seed + 5)
-    gap = duels(tmp_path).differences[0, 1]
+    gap = pairwise(tmp_path).differences[0, 1]
     assert (
         f"0.700 better than b (95% interval {gap.low:.3f} to {gap.high:.3f})"
         in compare_runs(tmp_path).verdict.text
@@ -90,7 +92,7 @@ def test_a_pairs_interval_is_the_verdicts_also_where_their_seeds_differ(tmp_path
 def test_every_pair_that_differs_has_an_example_even_where_few_items_do(tmp_path):
     for rank in range(6):
         answered(tmp_path, f"c{rank}", [float(item != 50 * rank) for item in range(300)])
-    found = duels(tmp_path)
+    found = pairwise(tmp_path)
     for a in range(6):
         assert all(gained_ids(found, a, b) == {str(50 * int(found.names[b][1]))} for b in range(6) if b != a)
 
@@ -103,7 +105,7 @@ def test_a_large_test_set_with_long_outputs_adds_little_and_is_counted_in_full(t
         ]
         answered(tmp_path, name, rows)
     page = write_report(tmp_path, out=tmp_path / "r.html")
-    found = page_data(page)["duels"]
+    found = page_data(page)["pairwise"]
     assert (sum(found["gained"][0][1]), sum(found["gained"][1][0])) == (2000, 500)
     assert page.stat().st_size < 100_000
     assert all(text.endswith("=42") for text in found["texts"] if text and text != "r")
@@ -115,7 +117,7 @@ def test_a_real_study_shows_its_prompts_and_curves_and_a_study_file_that_loads(s
     settings = study(candidates=["lora", "full"], metric="loss", train={"lr": 1e-2})
     comparison = run_study(settings, tmp_path, quiet=True)
     rows = dict(line.split(",") for line in colours.read_text().splitlines())
-    items = Document(comparison).duels.items
+    items = Document(comparison).pairwise.items
     assert items
     for item in items:
         text = item.prompt.partition("Question: ")[2].removesuffix("\nAnswer:")

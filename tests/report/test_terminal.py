@@ -53,7 +53,7 @@ def test_costs_show_in_true_units_and_unmeasured_ones_as_a_dash(tmp_path):
 def test_a_fallback_is_marked_and_explained(tmp_path):
     text = shown(store_run(tmp_path, "a", right(9), fallbacks={"train": "rows leak"}).path)
     assert rows_of(text)[0][0] == "a*"
-    assert "a trained on the slower reference path: rows leak." in text
+    assert "a trained on the slower reference backend: rows leak." in text
 
 
 def test_costs_from_other_hardware_are_marked(tmp_path):

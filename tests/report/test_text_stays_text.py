@@ -63,7 +63,7 @@ def test_markup_adds_no_element_to_the_page(tmp_path, harmless, text):
     parsed = Parsed(page.read_text())
     assert parsed.tags == harmless[0].tags
     assert text in parsed.texts
-    assert text in page_data(page)["duels"]["texts"]
+    assert text in page_data(page)["pairwise"]["texts"]
 
 
 @pytest.mark.parametrize("text", MARKUP)

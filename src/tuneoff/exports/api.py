@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
-from tuneoff.exports.card import file_name, model_card
-from tuneoff.exports.source import base_model, choose_run, training_as_run
+from tuneoff.exports.card import model_card
+from tuneoff.exports.local_paths import name_base
+from tuneoff.exports.source import base_model, choose_run, is_on_hub, training_as_run
 from tuneoff.exports.staging import staged
 from tuneoff.files import (
     StrPath,
@@ -20,6 +21,7 @@ from tuneoff.files import (
     write_json,
     write_text,
 )
+from tuneoff.interop.redaction import file_name
 from tuneoff.report import printable
 from tuneoff.spec import ModelSettings, anchored_metric
 from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric
@@ -43,14 +45,14 @@ class Exported:
     run: str
     """The folder of the run that was exported."""
     dtype: str
-    """Of the model's weights: for an adapter, those of its base."""
+    """The type of the weights: for an adapter, its base model's."""
     size_bytes: int
     check: "Check"
     metric: str
     merged_score: float | None
-    """On the whole test split, where the adapter was merged into dequantised weights."""
+    """The score on the whole test split, where the adapter was merged into dequantised weights."""
     unmerged_score: float | None
-    """That of this run's stored outputs, for comparison."""
+    """The score of this run's stored outputs, for comparison."""
     notes: tuple[str, ...]
     pushed_to: str | None = None
 
@@ -119,9 +121,15 @@ def export(
         with staged(out) as scratch:
             written = write_export(chosen.run, model, scratch, merge=merge, metric=scorer)
             notes = (*chosen.notes, *written.notes, *([_merge_note(written, model, scored_by)] * dequantizes))
-            write_text(scratch / "README.md", model_card(comparison, chosen, model, written, notes, push))
+            needs_local_base = written.kind == "adapter" and not is_on_hub(model)
+            base_path = name_base(scratch, Path(model.name), out) if needs_local_base else None
+            card = model_card(comparison, chosen, model, written, notes, repository=push, base_path=base_path)
+            write_text(scratch / "README.md", card)
             facts = {"format_version": _RECORD_VERSION, "run_id": chosen.spec.id, "seed": chosen.spec.seed}
-            write_json(scratch / _RECORD, facts | asdict(written) | {"files": _files(scratch)})
+            write_json(
+                scratch / _RECORD,
+                facts | asdict(written) | {"base_path": base_path, "files": _files(scratch)},
+            )
             for weights in scratch.glob("*.safetensors"):
                 shutil.copymode(scratch / _RECORD, weights)  # They are written for their owner alone.
             _validate_out(out, force)  # Minutes may have passed.
@@ -149,7 +157,7 @@ def export(
 
 
 def _validate_out(out: Path, force: bool) -> None:
-    """`out` is replaced whole, so it may hold nothing but what an export put there."""
+    """Refuse a folder that holds anything but an export, since it is replaced whole."""
     if Path.cwd().is_relative_to(out):
         raise InputError(f"An export replaces its folder, and you are in {out}. Name a new folder with -o.")
     if out.is_file():
@@ -177,7 +185,7 @@ def _files(folder: Path) -> list[str]:
 
 
 def _scorer(comparison: Comparison, named: str | None) -> Metric | None:
-    """A stored study may name any code as its scorer, so only what is named now is run."""
+    """The metric that is named now, or else the study's if it is built in. A study may name any code."""
     if named is not None:
         return get_metric(anchored_metric(named, Path.cwd()))
     return get_metric(comparison.metric) if comparison.metric in BUILT_IN_METRICS else None

@@ -1,11 +1,9 @@
 """The README of an export.
 
-It may be published, so it is made of chosen fields alone: no row of the data, no warning or cause of
-failure, no method's options, and of a local file only its name.
+It may be published, so it holds no row of the data, no method's options, and of a local file only its name.
 """
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -14,7 +12,9 @@ from tuneoff import __version__
 from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.exports.snippet import snippet
 from tuneoff.exports.source import Chosen, is_on_hub
-from tuneoff.report.markup import escaped, fenced, tabulated
+from tuneoff.interop.redaction import file_name
+from tuneoff.report.markup import bullets, escaped, fenced, tabulated
+from tuneoff.report.sharing import shareable
 from tuneoff.spec import ModelSettings, RunSpec
 from tuneoff.spec.data import HUB_PREFIX
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _KINDS = {"adapter": "A PEFT adapter for", "merged": "An adapter merged into", "full": "A full fine-tune of"}
 _RELATIONS = {"adapter": "adapter", "merged": "finetune", "full": "finetune"}
-_FOLDERS = re.compile(r"(?<![\w.<])(?:/|[A-Za-z]:\\)(?:[^\s/\\]+[/\\])+")
+_BASE_FROM_CONFIG = "PeftConfig.from_pretrained(folder).base_model_name_or_path"
 
 
 def model_card(
@@ -33,9 +33,15 @@ def model_card(
     base: ModelSettings,
     written: "Written",
     notes: tuple[str, ...],
+    *,
     repository: str | None,
+    base_path: str | None,
 ) -> str:
-    spec = chosen.spec
+    """The card's text. `base_path` leads from the export to an adapter's local base model."""
+    spec, comparison = chosen.spec, shareable(comparison)
+    code = snippet(written, base, repository)
+    if base_path and not repository:
+        code = code.replace(_BASE_FROM_CONFIG, f"folder + {'/' + base_path!r}").replace("PeftConfig, ", "", 1)
     source = _text(base.name if is_on_hub(base) else file_name(base.name))
     sections = [
         f"---\n{yaml.safe_dump(_metadata(spec, base, written), sort_keys=False)}---",
@@ -43,18 +49,21 @@ def model_card(
         f"{_KINDS[written.kind]} {source}, trained and exported with tuneoff {__version__}. "
         "The licences of the base model and of the data apply to it.",
         "## Use",
-        fenced(snippet(written, base, repository), "python"),
+        fenced(code, "python"),
         *map(_text, notes),
         "## Prompt format",
         *_prompt_format(written.usage),
         "## Results",
         _text(comparison.verdict.text),
-        _table(("Candidate", f"Test {file_name(comparison.metric)}", "95% interval"), _scores(comparison)),
+        tabulated(
+            ("Candidate", f"Test {comparison.metric}", "95% interval"), _scores(comparison), align="---"
+        ),
         f"Scores are means over seeds, and {'higher' if comparison.higher_is_better else 'lower'} is better. "
         f"These weights are those of seed {spec.seed}, chosen on validation. "
         f"Reloaded with the stock libraries, {written.check.describe()}.",
+        *(["## Warnings", bullets(comparison.warnings)] if comparison.warnings else []),
         "## Training",
-        _table(("Setting", "Value"), _settings(spec, base)),
+        tabulated(("Setting", "Value"), _settings(spec, base), align="---"),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -130,18 +139,5 @@ def _sources(spec: RunSpec) -> dict[str, Any]:
     return sources if isinstance(sources, dict) else {}
 
 
-def file_name(path: str) -> str:
-    return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
-
-
-def _table(titles: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    header, *body = (tuple(map(_publishable, row)) for row in (titles, *rows))
-    return tabulated(header, body, align="---")
-
-
 def _text(text: str) -> str:
-    return escaped(_publishable(text))
-
-
-def _publishable(text: str) -> str:
-    return _FOLDERS.sub("", text).replace("\n", " ")
+    return escaped(text.replace("\n", " "))

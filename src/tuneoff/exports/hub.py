@@ -1,21 +1,19 @@
 """Upload an export to the Hugging Face Hub, in one commit."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
-from pathlib import Path, PurePath
-from typing import Any
+from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from tuneoff.errors import InputError
+from tuneoff.exports.local_paths import for_upload
 
 # Left over from another model, any of these could be loaded in place of the new one.
 _MODEL_FILES = ("adapter_*", "config.json", "*.safetensors", "*.index.json", "pytorch_model*", "*.jinja")
-_PATH_KEYS = ("_path", "_file", "_dir")
 
 
 def validate_repository(name: str, *, private: bool, force: bool) -> str:
@@ -35,7 +33,7 @@ def validate_repository(name: str, *, private: bool, force: bool) -> str:
 
 
 def upload(folder: Path, name: str, *, private: bool, force: bool) -> str:
-    """Returns the repository's address."""
+    """Upload the folder, and return the repository's address."""
     api = HfApi()
     files = {
         path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()
@@ -47,7 +45,7 @@ def upload(folder: Path, name: str, *, private: bool, force: bool) -> str:
         stale = [file for file in present - set(files) if "/" not in file and _is_model_file(file)]
         operations = [
             *(CommitOperationDelete(file) for file in sorted(stale)),
-            *(CommitOperationAdd(file, _for_strangers(path)) for file, path in files.items()),
+            *(CommitOperationAdd(file, for_upload(path)) for file, path in files.items()),
         ]
         api.create_commit(name, operations, commit_message="Add the export from tuneoff")  # type: ignore[arg-type]
     return str(address)
@@ -65,21 +63,6 @@ def _files_to_replace(api: HfApi, name: str, *, private: bool, force: bool) -> s
 
 def _is_model_file(file: str) -> bool:
     return any(fnmatch(file, pattern) for pattern in _MODEL_FILES)
-
-
-def _for_strangers(path: Path) -> Path | bytes:
-    """On this machine a configuration needs its local paths. Elsewhere they would only disclose it."""
-    if not path.name.endswith("config.json"):
-        return path
-    return json.dumps(json.loads(path.read_bytes(), object_hook=_without_folders), indent=2).encode() + b"\n"
-
-
-def _without_folders(mapping: dict[str, Any]) -> dict[str, Any]:
-    return mapping | {
-        key: PurePath(value).name
-        for key, value in mapping.items()
-        if key.endswith(_PATH_KEYS) and isinstance(value, str) and PurePath(value).is_absolute()
-    }
 
 
 @contextmanager

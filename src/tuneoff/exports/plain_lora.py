@@ -29,7 +29,7 @@ def alters_base(config: dict[str, Any]) -> bool:
 
 
 def can_be_plain(config: dict[str, Any], trained: Trained) -> bool:
-    """Quantised weights were rounded again after the subtraction, so adding it back gives other ones."""
+    """Whether the adapter can become ordinary LoRA. Not on quantised weights, which were rounded again."""
     subtracts = _start(config).startswith(_SUBTRACTING)
     return subtracts and not trained.is_quantized and not config.get("kasa_config")
 

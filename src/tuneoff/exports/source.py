@@ -113,5 +113,5 @@ def base_model(spec: TrainSpec, moved_to: StrPath | None, trust_remote_code: boo
 
 
 def is_on_hub(model: ModelSettings) -> bool:
-    """Planning pins a Hub model to its commit, and a folder has none."""
+    """Whether the model is the Hub's. Planning pins such a model to its commit, and a folder has none."""
     return model.revision is not None

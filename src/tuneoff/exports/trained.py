@@ -20,7 +20,7 @@ class Trained:
     data: Tokenized
     prompt_format: PromptFormat
     predictions: list[Prediction]
-    """On the test split, in its order."""
+    """The predictions on the test split, in its order."""
     validation_loss: float | None
 
     @classmethod

@@ -114,8 +114,8 @@ def write_merged(trained: Trained, adapter: Path, folder: Path, dtype: str) -> N
         if is_out_of_memory(error):
             raise
         raise InputError(f"{refusal}. {cure} PEFT says: {describe(error)}") from error
-    if strangers := sorted(_weight_names(merged) - own_weights):
-        raise InputError(f"{refusal}: the model has no place for {strangers[0]}. {cure}")
+    if extra := sorted(_weight_names(merged) - own_weights):
+        raise InputError(f"{refusal}: the model has no place for {extra[0]}. {cure}")
     if trained.is_quantized:
         _transpose_back(merged, load_skeleton(spec.model))
     _save(merged, folder)
@@ -126,14 +126,14 @@ def _weight_names(model: nn.Module) -> set[str]:
 
 
 def _transpose_back(merged: nn.Module, skeleton: nn.Module) -> None:
-    """Quantising made linear layers of GPT-2's Conv1D, which stores its weight the other way round."""
+    """Transpose the weights of GPT-2's Conv1D layers, which quantising made into linear ones."""
     for name, original in skeleton.named_modules():
         if isinstance(original, Conv1D) and isinstance(layer := merged.get_submodule(name), nn.Linear):
             layer.weight = nn.Parameter(layer.weight.detach().T.contiguous(), requires_grad=False)
 
 
 def _untie_adapted(model: Any) -> None:
-    """An update to the embeddings must not reach an output head that shares their weight, or the reverse."""
+    """Untie adapted weights, so that an update to the embeddings spares the output head, or the reverse."""
     uses = Counter(id(weight) for _, weight in model.named_parameters(remove_duplicate=False))
     for layer in model.modules():
         if isinstance(layer, BaseTunerLayer):

@@ -9,6 +9,7 @@ from tuneoff.errors import InputError, TuneoffError
 from tuneoff.exports import weights
 from tuneoff.exports.check import Check, MismatchError, Reloaded
 from tuneoff.exports.companions import Usage, write_companions
+from tuneoff.exports.local_paths import redact_configs
 from tuneoff.exports.trained import Trained
 from tuneoff.files import remove
 from tuneoff.jobs.score import mean_score, scored
@@ -25,20 +26,20 @@ from tuneoff.toolkit import free_memory
 class Written:
     kind: Literal["adapter", "merged", "full"]
     dtype: str
-    """Of the model that was reloaded: for an adapter, that of its base."""
+    """The type of the reloaded model's weights: for an adapter, its base model's."""
     usage: Usage
     check: Check
     notes: tuple[str, ...]
     merged_score: float | None = None
-    """On the whole test split, after merging into dequantised weights."""
+    """The score on the whole test split, after merging into dequantised weights."""
     unmerged_score: float | None = None
-    """That of the run's stored outputs, by the same metric."""
+    """The score of the run's stored outputs, by the same metric."""
 
 
 def write_export(
     run: JobFolder, base: ModelSettings, folder: Path, *, merge: bool, metric: Metric | None
 ) -> Written:
-    """Fill `folder`. If a `metric` is given, it scores a merge into dequantised weights."""
+    """Write the run's export into `folder`. A `metric` scores a merge into dequantised weights."""
     trained = Trained.read(run, base)
     validate_generation(trained.generate)  # Stored options are passed to `generate`, which can run code.
     if metric and metric.generates != trained.has_outputs:
@@ -111,6 +112,7 @@ def _finish(
 ) -> tuple[Written, Reloaded]:
     """Add what goes with the weights, and check the model that was loaded from them."""
     usage = write_companions(trained, folder)
+    redact_configs(folder)
     tokenizer = load_tokenizer(trained.spec.model.stored_in(folder))
     reloaded = Reloaded(model, tokenizer, trained)
     check = reloaded.check()

@@ -10,7 +10,7 @@ from tuneoff.spec.section import Count, NonNegative, Section
 from tuneoff.spec.study import Seed
 
 _WARMUP_SHARE = 0.1
-# What torch's optimizers do when `optimizer_kwargs` replaces the defaults and names no rate.
+# What torch's optimizers do when `optimizer_kwargs` replaces the defaults and names no lr.
 TORCH_RATES = {
     "Adadelta": 1.0,
     **dict.fromkeys(("Adafactor", "Adagrad", "ASGD", "RMSprop", "Rprop"), 1e-2),
@@ -20,7 +20,7 @@ TORCH_RATES = {
 
 
 class TrainingParams(Section):
-    """The defaults are PEFT's, and serve a folder that has no file of defaults above it."""
+    """One of PEFT's `training_params.json`, with its defaults for a folder that has no file of them."""
 
     model_id: str = Field(default="meta-llama/Llama-3.2-3B", min_length=1)
     dtype: Literal["float32", "float16", "bfloat16", "int8", "int4"] = "bfloat16"
@@ -52,14 +52,16 @@ class TrainingParams(Section):
         return template
 
     @model_validator(mode="after")
-    def _has_a_rate(self) -> Self:
+    def _has_a_learning_rate(self) -> Self:
         if "lr" not in self.optimizer_kwargs and self.optimizer_type not in TORCH_RATES:
-            raise ValueError(f"optimizer_kwargs: {self.optimizer_type} has no default rate, so give `lr`")
+            raise ValueError(
+                f"optimizer_kwargs: {self.optimizer_type} has no default learning rate, so give `lr`"
+            )
         return self
 
     @property
     def prompt(self) -> str:
-        """PEFT fills its template with `str.format`, where ours leave other braces alone."""
+        """The query template as our prompt. PEFT fills it with `str.format`, so its braces are doubled."""
         return self.query_template.format(query="{query}")
 
     def sections(self) -> dict[str, dict[str, Any]]:
@@ -80,7 +82,7 @@ class TrainingParams(Section):
 
     def _train(self) -> dict[str, Any]:
         options = dict(self.optimizer_kwargs)
-        rate = options.pop("lr", TORCH_RATES.get(self.optimizer_type))
+        lr = options.pop("lr", TORCH_RATES.get(self.optimizer_type))
         if self.optimizer_type == "lora+":  # PEFT's ignores weight_decay, which ours obeys.
             options["weight_decay"] = options.pop("loraplus_weight_decay", 0.0)
         if self.optimizer_type == "lora-fa":  # It takes the rank and alpha from the adapter.
@@ -90,7 +92,7 @@ class TrainingParams(Section):
         return {
             "steps": self.max_steps,
             "batch_size": self.batch_size,
-            "lr": rate,
+            "lr": lr,
             "max_length": self.max_seq_length,
             "optimizer": self.optimizer_type,
             "optimizer_options": options,

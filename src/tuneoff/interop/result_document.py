@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import value_at
 from tuneoff.interop.folders import FULL_FINE_TUNING
 from tuneoff.interop.params import training_params
+from tuneoff.interop.redaction import redact_path, redact_settings, redact_text
 from tuneoff.interop.result_schema import Addendum
 from tuneoff.spec import MetricRef, RunSpec
 from tuneoff.store import JobFolder, Result, StudyFolder
@@ -52,9 +54,9 @@ def result_document(run: ScoredRun) -> Row:
             "experiment_name": run.name if "/" in run.name else f"{method}/{run.name}",
             # A release has no branch, and PEFT counts as a main result only what says `main`.
             "peft_branch": value_at(result.provenance, "versions", "peft", "branch") or MAIN_BRANCH,
-            "train_config": params,
-            "peft_config": training.method.options | adapter if peft_type else None,
-            "error_msg": result.cause or "",
+            "train_config": redact_settings(params),
+            "peft_config": redact_settings(training.method.options | adapter) if peft_type else None,
+            "error_msg": redact_text(result.cause or "", *_known_folders(run)),
         },
         "train_info": {
             "accelerator_memory_reserved_avg": round(memory.mean_bytes) if memory else None,
@@ -70,6 +72,11 @@ def result_document(run: ScoredRun) -> Row:
         },
         "meta_info": _meta_info(run, spec, result),
     }
+
+
+def _known_folders(run: ScoredRun) -> list[Path]:
+    """The folders that hold the run's study and its scorer."""
+    return [StudyFolder.around(run.folder).path.parent, Path(run.metric.name).parent]
 
 
 def _log(folder: JobFolder) -> MetricsLog:
@@ -88,7 +95,7 @@ def _prompt(folder: JobFolder) -> str | None:
 
 
 def _validations(log: MetricsLog) -> Iterator[Row]:
-    """A window of steps counts towards the first validation at or after its end."""
+    """One row for each validation, over the windows of steps that ended since the one before."""
     since = 0
     for event in (event for event in log.events if "validation_loss" in event):
         step = event["step"]
@@ -132,7 +139,7 @@ def _meta_info(run: ScoredRun, spec: RunSpec, result: Result) -> Row:
     build = value_at(found, "torch_build") or {}
     addendum = Addendum(
         status=result.status,
-        metric=run.metric,
+        metric=run.metric.model_copy(update={"name": redact_path(run.metric.name)}),
         test_digest=spec.predict.items_digest,
         test_items=result.test_items,
         device_shared=result.device_shared,

@@ -31,14 +31,14 @@ class PeftResult:
     lr: float | None
     model: str | None
     metric: MetricRef | None
-    """None for a run of PEFT's own harness, which scores in its own way."""
+    """The metric. None for a run of PEFT's own harness, which scores in its own way."""
     test_data: str
     layout: str
-    """Equal for files with the same keys, and so from about the same version of the harness."""
+    """A digest of the file's keys, which is equal for about the same version of the harness."""
     settings: str
-    """Equal for runs that differ in nothing but their seed."""
+    """A digest that is equal for runs that differ in nothing but their seed."""
     untimed_steps: int
-    """The harness stores step times only at validations, so steps after the last one have none."""
+    """The steps after the last validation, for which the harness stores no times."""
 
 
 def result_files(path: Path) -> list[Path]:
@@ -91,7 +91,7 @@ def _validated(document: dict[str, Any], path: Path) -> ResultFile:
 
 
 def _unordered(value: Any) -> Any:
-    """PEFT keeps names of modules in sets, and writes them in another order each time."""
+    """The value with its lists sorted. PEFT writes its sets of modules in another order each time."""
     if isinstance(value, dict):
         return {key: _unordered(item) for key, item in value.items()}
     return sorted(value, key=str) if isinstance(value, list) else value

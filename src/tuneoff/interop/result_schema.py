@@ -12,7 +12,7 @@ Whole = Annotated[int, Field(ge=0, le=10**18)]
 
 
 class Part(BaseModel):
-    """Keys that we have no use for are let through, so that a later schema reads too."""
+    """A part of a result file. Unknown keys are let through, so that a later schema reads too."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -38,7 +38,7 @@ class RunInfo(Part):
 
 
 class MetricsRow(Part):
-    """There is one for each validation, and a last one for the test."""
+    """The figures of one validation, or in the last row those of the test."""
 
     step: Whole | None = None
     train_time: Seconds | None = Field(default=None, alias="train time")

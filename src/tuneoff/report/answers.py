@@ -22,19 +22,19 @@ MOST_CHARACTERS = 480
 class Answers:
     name: str
     folder: JobFolder
-    """Of its first finished run."""
+    """The folder of its first finished run."""
     test_data: str
     seeds: tuple[int, ...]
     ids: Sequence[str]
     references: Sequence[str]
     outputs: Sequence[Sequence[str | None]]
-    """Clipped, and shaped [seeds, items] like the arrays."""
+    """The outputs, clipped, and shaped [seeds, items] like the arrays."""
     scores: NDArray[np.float64]
     parsed: NDArray[np.bool_]
     cut_off: NDArray[np.bool_]
 
     def outcomes(self, *, graded: bool) -> NDArray[np.int64]:
-        """Places in OUTCOMES. A right answer is right even if the limit cut it off."""
+        """Each answer's index in OUTCOMES. A right answer is right even if the limit cut it off."""
         rules = {
             "right": graded & (self.scores == 1),
             "cut off": self.cut_off,
@@ -46,7 +46,7 @@ class Answers:
 
 
 def read_answers(comparison: Comparison) -> list[Answers]:
-    """In rank order, of those that stored their outputs. PEFT's files hold none."""
+    """Read the answers of each candidate that stored them, in rank order. PEFT's files hold none."""
     found = (_read(summary, comparison.metric_fingerprint) for summary in ranked(comparison) if summary.score)
     return [answers for answers in found if answers]
 

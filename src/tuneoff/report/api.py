@@ -12,6 +12,7 @@ from tuneoff.report.document import Document
 from tuneoff.report.logs import logs_at, read_logs
 from tuneoff.report.markdown import render_markdown
 from tuneoff.report.page import render_page
+from tuneoff.report.sharing import shareable
 from tuneoff.report.spreadsheet import render_csv
 
 _FORMATS: dict[str, Callable[[Document], str]] = {
@@ -44,7 +45,7 @@ def write_report(
     The extension of `out` chooses the format: .html, .md or .csv. A file that is not one of tuneoff's
     reports is replaced only with `force`. The other arguments are those of `compare_runs`.
     """
-    target = _checked(out, paths, force)
+    target = _validate_out(out, paths, force)
     if not paths:
         raise InputError("Name at least one folder of stored runs, or a telemetry log.")
     found = {path: logs_at(Path(path)) for path in paths}
@@ -55,12 +56,13 @@ def write_report(
     elif given := [name for name, value in options.items() if value is not None]:
         raise InputError(f"{_flag(given[0])} needs scored runs, and a telemetry log has none. Leave it out.")
     logs = read_logs([log for logs in found.values() for log in logs])
-    return _write(Document(comparison, logs, metric_was_named=metric is not None), target)
+    named_metric = comparison.metric if comparison and metric else None
+    return _write(Document(comparison and shareable(comparison), logs, named_metric), target)
 
 
 def save_report(comparison: Comparison, out: StrPath, *, force: bool = False) -> Path:
-    """As `write_report`, for a comparison that is already made."""
-    return _write(Document(comparison), _checked(out, comparison.sources, force))
+    """Write the report of a comparison that is already made, as `write_report` does."""
+    return _write(Document(shareable(comparison)), _validate_out(out, comparison.sources, force))
 
 
 def is_foreign(path: Path) -> bool:
@@ -71,7 +73,7 @@ def is_foreign(path: Path) -> bool:
         return not _OUR_REPORTS.match(file.read(_MOST_BYTES_READ))
 
 
-def _checked(out: StrPath, sources: Sequence[StrPath], force: bool) -> Path:
+def _validate_out(out: StrPath, sources: Sequence[StrPath], force: bool) -> Path:
     path = Path(out)
     try:
         if path.is_dir():

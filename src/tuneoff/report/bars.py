@@ -10,7 +10,7 @@ from tuneoff.report.text import format_duration
 
 _COLOURS = 7
 # Blue for right and vermilion for wrong stay apart for every common kind of colour blindness.
-_FATE_SLOTS = {"right": 0, "partly right": 4, "wrong": 5, "unparsed": 6, "cut off": 7, "scored": 0}
+_OUTCOME_SLOTS = {"right": 0, "partly right": 4, "wrong": 5, "unparsed": 6, "cut off": 7, "scored": 0}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Bars:
 
 
 def time_bars(subjects: Sequence[Subject]) -> Bars | None:
-    """Each phase's median over seeds. Beyond the colours at hand, the shortest phases join "other"."""
+    """Bars of each phase's median time over seeds. When colours run out, the shortest join "other"."""
     rows = []
     for subject in subjects:
         if runs := [trace.seconds for trace in subject.traces if sum(trace.seconds.values()) > 0]:
@@ -59,8 +59,8 @@ def time_bars(subjects: Sequence[Subject]) -> Bars | None:
     return _with_legend(bars, slots)
 
 
-def fate_bars(everyone: Sequence[Answers], *, higher_is_better: bool) -> Bars | None:
-    """Shares of all seeds' answers."""
+def outcome_bars(everyone: Sequence[Answers], *, higher_is_better: bool) -> Bars | None:
+    """Bars of each outcome's share of all seeds' answers."""
     graded = are_graded(everyone, higher_is_better=higher_is_better)
     bars = []
     for answers in everyone:
@@ -71,8 +71,8 @@ def fate_bars(everyone: Sequence[Answers], *, higher_is_better: bool) -> Bars | 
             for outcome in ("unparsed", "cut off")
             if shares[outcome]
         ]
-        bars.append(Bar(answers.name, _stacked(shares, _FATE_SLOTS, 1, format_share), ", ".join(lost)))
-    found = _with_legend(bars, _FATE_SLOTS)
+        bars.append(Bar(answers.name, _stacked(shares, _OUTCOME_SLOTS, 1, format_share), ", ".join(lost)))
+    found = _with_legend(bars, _OUTCOME_SLOTS)
     return found if found.legend.keys() - {"scored"} else None
 
 

@@ -25,7 +25,7 @@ class Caveat:
 
 
 def caveats_of(comparison: Comparison) -> Iterator[Caveat]:
-    """The gravest first. Candidates that share one are named together."""
+    """A comparison's caveats, the gravest first. Candidates that share one are named together."""
     rows = ranked(comparison)
     for names, cause in _shared((row.name, " ".join(row.cause.split())) for row in rows if row.cause):
         yield Caveat("unfinished", f"{names}: {cause}")
@@ -47,7 +47,7 @@ def _fallbacks(reasons: dict[str, str]) -> Iterator[str]:
     by_job = {job: why for job, why in reasons.items() if job not in _FORGONE}
     for reason in dict.fromkeys(by_job.values()):
         jobs = " and ".join(_JOBS.get(job, job) for job, why in by_job.items() if why == reason)
-        yield f"{jobs} on the slower reference path: {reason}."
+        yield f"{jobs} on the slower reference backend: {reason}."
     for key, words in _FORGONE.items():
         if key in reasons:
             yield f"ran {words}, which is slower: {reasons[key]}."

@@ -45,7 +45,7 @@ class Series:
     note: str | None = None
     """A single point's x, as people read it."""
     chosen: float | None = None
-    """The rate that its search chose."""
+    """The learning rate that its search chose."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Chart:
     log_y: bool = False
     from_zero: bool = False
     paths: list[list[int]] | None = None
-    """Set where each series is one point. These are the places in `series` to join by a line: a Pareto
-    front, or candidates that differ only in rate."""
+    """The indices in `series` to join by lines, where each series is one point: a Pareto front, or
+    candidates that differ only in learning rate."""
     baseline: float | None = None
 
 
@@ -91,7 +91,7 @@ def tradeoffs(comparison: Comparison) -> Iterator[Chart]:
         )
 
 
-def rates(comparison: Comparison, subjects: Sequence[Subject]) -> Iterator[Chart]:
+def learning_rates(comparison: Comparison, subjects: Sequence[Subject]) -> Iterator[Chart]:
     """One chart for each step at which searches measured, since different steps do not compare."""
     searches = {who: row.search for who, row in enumerate(ranked(comparison)) if row.search}
     steps = sorted({trial.step for search in searches.values() for trial in search.trials})
@@ -105,16 +105,16 @@ def rates(comparison: Comparison, subjects: Sequence[Subject]) -> Iterator[Chart
                     found and diverged and key == "validation_loss"
                 ):
                     tried = sorted(found)
-                    series.append(Series(who, tried, [found[rate] for rate in tried], chosen=search.lr))
+                    series.append(Series(who, tried, [found[lr] for lr in tried], chosen=search.lr))
             if series:
                 title = f"{_CURVES[key]} after {step:,} steps"
                 log_y = key == "validation_loss" and _spans_decades([y for each in series for y in each.y])
                 yield Chart(title, "Learning rate", _CURVES[key], series, log_x=True, log_y=log_y)
-    yield from _scores_by_rate(comparison, subjects, searched=bool(steps))
+    yield from _scores_by_lr(comparison, subjects, searched=bool(steps))
 
 
 def curves(subjects: Sequence[Subject], *, every_key: bool) -> list[Chart]:
-    """`every_key` adds whatever else the logs hold, after the usual ones."""
+    """One chart for each usual measure over the steps. `every_key` adds whatever else the logs hold."""
     titles = dict(_CURVES)
     if every_key:
         keys = (key for subject in subjects for trace in subject.traces for key in trace.curves)
@@ -139,18 +139,16 @@ def curves(subjects: Sequence[Subject], *, every_key: bool) -> list[Chart]:
     return charts[:_MOST_CURVE_CHARTS]
 
 
-def _scores_by_rate(
-    comparison: Comparison, subjects: Sequence[Subject], *, searched: bool
-) -> Iterator[Chart]:
-    """Left out where searches say more about rates, unless some candidates differ in nothing else."""
+def _scores_by_lr(comparison: Comparison, subjects: Sequence[Subject], *, searched: bool) -> Iterator[Chart]:
+    """Test score against learning rate, if there was no search or candidates differ in nothing else."""
     points = sorted((row.lr, who, row) for who, row in _finished(comparison) if row.lr and row.lr > 0)
     families: dict[str, list[int]] = {}
     for place, (_, who, _) in enumerate(points):
         if recipe := subjects[who].traces[0].recipe:
             families.setdefault(recipe, []).append(place)
     paths = [family for family in families.values() if points[family[0]][0] != points[family[-1]][0]]
-    if paths or (not searched and len({rate for rate, _, _ in points}) > 1):
-        series = [_scored(who, row, rate, f"{rate:.3g}") for rate, who, row in points]
+    if paths or (not searched and len({lr for lr, _, _ in points}) > 1):
+        series = [_scored(who, row, lr, f"{lr:.3g}") for lr, who, row in points]
         metric, baseline = metric_name(comparison), _baseline(comparison)
         yield Chart("Test score", "Learning rate", metric, series, log_x=True, paths=paths, baseline=baseline)
 

@@ -10,7 +10,7 @@ from tuneoff.report import provenance
 from tuneoff.report.answers import Answers, read_answers
 from tuneoff.report.caveats import Caveat, caveats_of
 from tuneoff.report.logs import Log, log_caveats, log_summary, log_table
-from tuneoff.report.pairwise import Duels, duels_of
+from tuneoff.report.pairwise import Pairwise, compare_pairwise
 from tuneoff.report.table import Table, metric_name, ranked, ranking
 from tuneoff.report.traces import Trace, read_trace
 
@@ -21,14 +21,15 @@ class Subject:
 
     name: str
     traces: tuple[Trace, ...]
-    """One for each run."""
+    """One trace for each run."""
 
 
 @dataclass(frozen=True)
 class Document:
     comparison: Comparison | None
     logs: tuple[Log, ...] = ()
-    metric_was_named: bool = False
+    named_metric: str | None = None
+    """The metric, if the command chose it."""
 
     @cached_property
     def title(self) -> str:
@@ -69,7 +70,7 @@ class Document:
 
     @cached_property
     def subjects(self) -> list[Subject]:
-        """In the order of the tables' rows."""
+        """The candidates and the logs, in the order of the tables' rows."""
         stored = [
             Subject(summary.name, tuple(read_trace(Path(path)) for path in summary.runs))
             for summary in (ranked(self.comparison) if self.comparison else ())
@@ -81,11 +82,11 @@ class Document:
         return read_answers(self.comparison) if self.comparison else []
 
     @cached_property
-    def duels(self) -> Duels | None:
+    def pairwise(self) -> Pairwise | None:
         if not self.comparison:
             return None
         pick, higher_is_better = self.comparison.verdict.pick, self.comparison.higher_is_better
-        return duels_of(self.answers, pick, higher_is_better=higher_is_better)
+        return compare_pairwise(self.answers, pick, higher_is_better=higher_is_better)
 
     @cached_property
     def facts(self) -> dict[str, str]:
@@ -97,8 +98,8 @@ class Document:
 
     @cached_property
     def command(self) -> str:
-        logs = [log.path for log in self.logs]
-        return provenance.report_command(self.comparison, logs, name_metric=self.metric_was_named)
+        logs = list(dict.fromkeys(log.path for log in self.logs))
+        return provenance.report_command(self.comparison, logs, self.named_metric)
 
     @cached_property
     def _run_facts(self) -> list[provenance.Fact]:

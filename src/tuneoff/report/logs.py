@@ -8,7 +8,9 @@ from pathlib import Path
 from statistics import median
 
 from tuneoff.errors import InputError, listed
+from tuneoff.interop.redaction import redact_path
 from tuneoff.report.caveats import Caveat
+from tuneoff.report.sharing import common_folder
 from tuneoff.report.table import MEASURES, Measure, Row, Table, table_of
 from tuneoff.report.text import format_count
 from tuneoff.report.traces import Trace, number, trace_of_log
@@ -60,7 +62,7 @@ def logs_at(path: Path) -> list[Path]:
 
 
 def read_logs(paths: Sequence[Path]) -> tuple[Log, ...]:
-    """One for each run of each file."""
+    """Read these files into one Log for each run that they hold."""
     read = {path: _runs_with_rows(path) for path in dict.fromkeys(path.resolve() for path in paths)}
     names = _names({path: runs[-1] for path, runs in read.items()})
     logs = []
@@ -132,12 +134,14 @@ def log_caveats(logs: Sequence[Log]) -> Iterator[Caveat]:
 
 def _names(logs: dict[Path, MetricsLog]) -> list[str]:
     """The run's name, or else the shortest end of its path that tells it from the others."""
+    base = common_folder(logs)
     choices = [
-        [str(log.header.get("run_name") or path.stem) for path, log in logs.items()],
+        [redact_path(str(log.header.get("run_name") or path.stem)) for path, log in logs.items()],
         [path.stem for path in logs],
         [path.parent.name for path in logs],
         [f"{path.parent.name}/{path.name}" for path in logs],
-        [str(path) for path in logs],
+        [redact_path(str(path), base) for path in logs],
+        [f"{path.name} #{place}" for place, path in enumerate(logs, 1)],
     ]
     return next(names for names in choices if max(Counter(names).values(), default=1) == 1)
 
@@ -149,7 +153,7 @@ def _values(log: MetricsLog, trace: Trace) -> dict[str, float | None]:
     steps = max((number(row.get("step")) or 0 for row in [*log.windows, *log.events]), default=0)
     tokens = number(log.windows[-1].get("tokens")) if log.windows else None
     losses, seconds = list(trace.curves.get("loss", {}).values()), trace.seconds.get("train")
-    rate = number(log.summary.tokens_per_second) if log.summary else tokens and seconds and tokens / seconds
+    speed = number(log.summary.tokens_per_second) if log.summary else tokens and seconds and tokens / seconds
     return {
         "steps": steps,
         "last_loss": losses[-1] if losses else None,
@@ -157,7 +161,7 @@ def _values(log: MetricsLog, trace: Trace) -> dict[str, float | None]:
         "peak_memory_bytes": max(finite("peak_memory_bytes"), default=None),
         "train_seconds": seconds,
         "step_seconds": median(times) if (times := finite("step_seconds")) else None,
-        "tokens_per_second": rate,
+        "tokens_per_second": speed,
         "tokens": tokens,
         "mfu": median(shares) if (shares := finite("mfu")) else None,
     }

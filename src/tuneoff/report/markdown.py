@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from tuneoff.report.answers import OUTCOMES
-from tuneoff.report.bars import Bars, fate_bars, time_bars
+from tuneoff.report.bars import Bars, outcome_bars, time_bars
 from tuneoff.report.document import Document
 from tuneoff.report.markup import bullets, escaped, fenced, tabulated
-from tuneoff.report.pairwise import Attempt, Duels
+from tuneoff.report.pairwise import Attempt, Pairwise
 from tuneoff.report.table import NOT_MEASURED, Row, Table, fronts
 
 _MOST_EXAMPLES = 3
@@ -29,9 +29,11 @@ def _blocks(document: Document) -> Iterator[str]:
     if document.caveats:
         yield "## Bear in mind"
         yield bullets(caveat.text for caveat in document.caveats)
-    if document.duels:
-        yield from _duels(document.duels)
-    if comparison and (outcomes := fate_bars(document.answers, higher_is_better=comparison.higher_is_better)):
+    if document.pairwise:
+        yield from _pairwise(document.pairwise)
+    if comparison and (
+        outcomes := outcome_bars(document.answers, higher_is_better=comparison.higher_is_better)
+    ):
         yield from ("## What became of the answers", _bars(outcomes))
     if times := time_bars(document.subjects):
         yield from ("## Where the time went", _bars(times))
@@ -63,21 +65,23 @@ def _score_cells(row: Row) -> tuple[str, str]:
     return f"{row.score.mean:.3f}", f"{row.score.low:.3f} to {row.score.high:.3f}"
 
 
-def _duels(duels: Duels) -> Iterator[str]:
-    first, second = duels.names[:2]
+def _pairwise(pairwise: Pairwise) -> Iterator[str]:
+    first, second = pairwise.names[:2]
     yield f"## {escaped(first)}, item by item"
-    yield f"Out of {duels.item_count:,} test items. One is gained where the mean over seeds is better."
+    yield f"Out of {pairwise.item_count:,} test items. One is gained where the mean over seeds is better."
     rows = []
-    for rival, name in enumerate(duels.names[1 : _MOST_RIVALS + 1], 1):
-        gap = duels.differences[0, rival]
+    for rival, name in enumerate(pairwise.names[1 : _MOST_RIVALS + 1], 1):
+        gap = pairwise.differences[0, rival]
         difference = f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
-        rows.append([name, _count(duels.gained[0][rival]), _count(duels.gained[rival][0]), difference])
+        rows.append([name, _count(pairwise.gained[0][rival]), _count(pairwise.gained[rival][0]), difference])
     yield tabulated(["Against", "Gained", "Lost", "Difference (95% interval)"], rows)
 
     examples = []
-    prompted = any(item.prompt for item in duels.items)
+    prompted = any(item.prompt for item in pairwise.items)
     for change, winner, loser in (("gained", 0, 1), ("lost", 1, 0)):
-        for item in [item for item in duels.items if item.gains[winner] > item.gains[loser]][:_MOST_EXAMPLES]:
+        for item in [item for item in pairwise.items if item.gains[winner] > item.gains[loser]][
+            :_MOST_EXAMPLES
+        ]:
             replies = [_reply(item.attempts[who], won=who == winner) for who in (0, 1)]
             examples.append(
                 [f"{item.id} ({change})", *[item.prompt or ""] * prompted, item.reference, *replies]
@@ -86,10 +90,10 @@ def _duels(duels: Duels) -> Iterator[str]:
         yield tabulated(["Item", *["Prompt"] * prompted, "Reference", first, second], examples, align="---")
 
 
-def _count(by_fate: Sequence[int]) -> str:
-    parts = [f"{count:,} {outcome}" for outcome, count in zip(OUTCOMES, by_fate, strict=True) if count]
-    told_apart = parts and not by_fate[OUTCOMES.index("scored")]
-    return f"{sum(by_fate):,}" + (f" ({', '.join(parts)})" if told_apart else "")
+def _count(by_outcome: Sequence[int]) -> str:
+    parts = [f"{count:,} {outcome}" for outcome, count in zip(OUTCOMES, by_outcome, strict=True) if count]
+    told_apart = parts and not by_outcome[OUTCOMES.index("scored")]
+    return f"{sum(by_outcome):,}" + (f" ({', '.join(parts)})" if told_apart else "")
 
 
 def _reply(attempt: Attempt, *, won: bool) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 from tuneoff import __version__
 from tuneoff.report import charts
 from tuneoff.report.answers import OUTCOMES
-from tuneoff.report.bars import fate_bars, time_bars
+from tuneoff.report.bars import outcome_bars, time_bars
 from tuneoff.report.document import Document
-from tuneoff.report.pairwise import Duels
+from tuneoff.report.pairwise import Pairwise
 from tuneoff.report.text import one_line, printable
 
 _ASSETS = files("tuneoff.report") / "assets"
@@ -23,7 +23,7 @@ _SCRIPTS = (
     "highlight.js",
     "labels.js",
     "charts.js",
-    "duels.js",
+    "pairwise.js",
     "start.js",
 )
 # Inside a script element these could end it, or start a comment that hides its end.
@@ -36,7 +36,7 @@ def render_page(document: Document) -> str:
     comparison = document.comparison
     plots = {
         "tradeoffs": list(charts.tradeoffs(comparison)) if comparison else [],
-        "rates": list(charts.rates(comparison, document.subjects)) if comparison else [],
+        "learning_rates": list(charts.learning_rates(comparison, document.subjects)) if comparison else [],
         "curves": charts.curves(document.subjects, every_key=bool(document.logs)),
     }
     scripts = [_plotly()] if any(plots.values()) else []
@@ -53,7 +53,7 @@ def render_page(document: Document) -> str:
         document=document,
         comparison=comparison,
         plots=plots,
-        outcomes=comparison and fate_bars(document.answers, higher_is_better=comparison.higher_is_better),
+        outcomes=comparison and outcome_bars(document.answers, higher_is_better=comparison.higher_is_better),
         times=time_bars(document.subjects),
         version=__version__,
         policy=_policy(scripts),
@@ -71,12 +71,12 @@ def _data(document: Document, plots: dict[str, list[charts.Chart]]) -> dict[str,
         # In the order in which they get a colour.
         "drawn": sorted(drawn, key=lambda who: ("pick" not in rows[who].tags, rows[who].kind != "log", who)),
         **{name: [asdict(chart) for chart in group] for name, group in plots.items()},
-        "duels": document.duels and _packed(document.duels),
+        "pairwise": document.pairwise and _packed(document.pairwise),
     }
 
 
-def _packed(duels: Duels) -> dict[str, Any]:
-    """Candidates often give the same output, so each text is stored once and named by its place."""
+def _packed(pairwise: Pairwise) -> dict[str, Any]:
+    """The pairwise data for the page. Outputs often repeat, so each text is stored once, by index."""
     texts: dict[str | None, int] = {None: 0}
 
     def place(text: str | None) -> int:
@@ -94,18 +94,18 @@ def _packed(duels: Duels) -> dict[str, Any]:
                 [place(each.worst.output), OUTCOMES.index(each.worst.outcome)] for each in item.attempts
             ],
         }
-        for item in duels.items
+        for item in pairwise.items
     ]
     return {
-        "names": [one_line(name) for name in duels.names],
-        "seeds": duels.seeds,
-        "item_count": duels.item_count,
-        "right_or_wrong": duels.right_or_wrong,
+        "names": [one_line(name) for name in pairwise.names],
+        "seeds": pairwise.seeds,
+        "item_count": pairwise.item_count,
+        "right_or_wrong": pairwise.right_or_wrong,
         "outcomes": OUTCOMES,
-        "gained": duels.gained,
+        "gained": pairwise.gained,
         "differences": {
             f"{a},{b}": [round(end, 5) if abs(end) < 1e300 else None for end in (gap.mean, gap.low, gap.high)]
-            for (a, b), gap in duels.differences.items()
+            for (a, b), gap in pairwise.differences.items()
         },
         "items": items,
         "texts": list(texts),
@@ -118,12 +118,12 @@ def _as_json(data: dict[str, Any]) -> str:
 
 
 def _legible(value: object) -> object:
-    """Applied to all that the template prints. What is marked safe is a subclass of str, and passes."""
+    """Make printable what the template prints. What is marked safe is a subclass of str, and passes."""
     return printable(value) if type(value) is str else value
 
 
 def _policy(scripts: list[str]) -> str:
-    """Only these very scripts may run. Styles cannot be pinned likewise, since plotly writes its own."""
+    """A content security policy that runs only these scripts. Styles stay free, as plotly writes its own."""
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     allowed = " ".join(f"'sha256-{digest}'" for digest in hashes)
     return (

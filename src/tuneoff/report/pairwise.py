@@ -51,8 +51,8 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Duels:
-    """Everything is in the order of `names`, which starts with the pick."""
+class Pairwise:
+    """Every pair of candidates, item by item, in the order of `names`, which starts with the pick."""
 
     names: tuple[str, ...]
     seeds: tuple[int, ...]
@@ -65,56 +65,60 @@ class Duels:
     items: tuple[Item, ...]
 
 
-def duels_of(everyone: Sequence[Answers], pick: str | None, *, higher_is_better: bool) -> Duels | None:
-    """Among the candidates that were tested on the same items as the pick."""
+def compare_pairwise(
+    everyone: Sequence[Answers], pick: str | None, *, higher_is_better: bool
+) -> Pairwise | None:
+    """Compare each pair of the candidates that were tested on the same items as the pick."""
     ordered = sorted(everyone, key=lambda each: each.name != pick)
-    field = [each for each in ordered if (each.test_data, each.ids) == (ordered[0].test_data, ordered[0].ids)]
-    if len(field) < 2:
+    rivals = [
+        each for each in ordered if (each.test_data, each.ids) == (ordered[0].test_data, ordered[0].ids)
+    ]
+    if len(rivals) < 2:
         return None
-    graded = are_graded(field, higher_is_better=higher_is_better)
+    graded = are_graded(rivals, higher_is_better=higher_is_better)
     sign = 1 if higher_is_better else -1
-    outcomes = [each.outcomes(graded=graded) for each in field]
-    best = [(sign * each.scores).argmax(axis=0) for each in field]
-    worst = [(sign * each.scores).argmin(axis=0) for each in field]
-    worst_fates = [
+    outcomes = [each.outcomes(graded=graded) for each in rivals]
+    best = [(sign * each.scores).argmax(axis=0) for each in rivals]
+    worst = [(sign * each.scores).argmin(axis=0) for each in rivals]
+    worst_outcomes = [
         outcome[seeds, np.arange(len(seeds))] for outcome, seeds in zip(outcomes, worst, strict=True)
     ]
-    means = np.stack([each.scores.mean(axis=0) for each in field])
+    means = np.stack([each.scores.mean(axis=0) for each in rivals])
     goodness = np.round(sign * means / _NOISE)
 
     def attempt(who: int, item: int) -> Attempt:
         replies = (
-            Reply(field[who].outputs[seed][item], OUTCOMES[outcomes[who][seed, item]])
+            Reply(rivals[who].outputs[seed][item], OUTCOMES[outcomes[who][seed, item]])
             for seed in (best[who][item], worst[who][item])
         )
         return Attempt(float(means[who, item]), *replies)
 
     def size_bytes(item: int) -> int:
-        return _size_bytes([attempt(who, item) for who in range(len(field))], field[0].references[item])
+        return _size_bytes([attempt(who, item) for who in range(len(rivals))], rivals[0].references[item])
 
     sample = _sample(goodness, size_bytes)
-    prompts = read_prompts(field[0].folder, {field[0].ids[item] for item in sample})
-    scores = [Sample.of(each.scores, each.seeds) for each in field]
+    prompts = read_prompts(rivals[0].folder, {rivals[0].ids[item] for item in sample})
+    scores = [Sample.of(each.scores, each.seeds) for each in rivals]
     differences = gaps(scores, scores)
-    return Duels(
-        names=tuple(each.name for each in field),
-        seeds=tuple(len(each.seeds) for each in field),
-        item_count=len(field[0].ids),
-        right_or_wrong=graded and all(np.isin(each.scores, (0, 1)).all() for each in field),
+    return Pairwise(
+        names=tuple(each.name for each in rivals),
+        seeds=tuple(len(each.seeds) for each in rivals),
+        item_count=len(rivals[0].ids),
+        right_or_wrong=graded and all(np.isin(each.scores, (0, 1)).all() for each in rivals),
         gained=[
             [
                 np.bincount(outcome[ours > theirs], minlength=len(OUTCOMES)).tolist()
-                for theirs, outcome in zip(goodness, worst_fates, strict=True)
+                for theirs, outcome in zip(goodness, worst_outcomes, strict=True)
             ]
             for ours in goodness
         ],
-        differences={pair: differences.at(*pair) for pair in combinations(range(len(field)), 2)},
+        differences={pair: differences.at(*pair) for pair in combinations(range(len(rivals)), 2)},
         items=tuple(
             Item(
-                id=clipped(field[0].ids[item], 80),
-                prompt=clipped(prompts.get(field[0].ids[item], ""), MOST_CHARACTERS) or None,
-                reference=field[0].references[item],
-                attempts=tuple(attempt(who, item) for who in range(len(field))),
+                id=clipped(rivals[0].ids[item], 80),
+                prompt=clipped(prompts.get(rivals[0].ids[item], ""), MOST_CHARACTERS) or None,
+                reference=rivals[0].references[item],
+                attempts=tuple(attempt(who, item) for who in range(len(rivals))),
                 gains=tuple(np.unique(goodness[:, item], return_inverse=True)[1].tolist()),
             )
             for item in sample
@@ -154,6 +158,6 @@ def _sample(goodness: NDArray[np.float64], size_bytes: Callable[[int], int]) -> 
 
 
 def _size_bytes(attempts: Sequence[Attempt], reference: str) -> int:
-    """Roughly, with the prompt at its longest. The page stores equal texts once."""
+    """Estimate an item's size on the page, with the longest prompt. Equal texts count once."""
     texts = {reply.output or "" for each in attempts for reply in (each.best, each.worst)} | {reference}
     return sum(len(text.encode(errors="replace")) for text in texts) + 24 * len(attempts) + MOST_CHARACTERS

@@ -10,7 +10,7 @@ _TOKENIZER = "tokenizer.json"
 
 
 def read_prompts(folder: JobFolder, ids: Set[str]) -> dict[str, str]:
-    """Empty unless the study's data and the model's tokenizer are on this machine. Nothing is fetched."""
+    """Decode these items' prompts, if the tokens and the tokenizer are here. Nothing is fetched."""
     try:
         spec = folder.read_spec()
         data = StudyFolder.around(folder).data(spec.tokens.folder)

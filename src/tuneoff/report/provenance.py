@@ -13,7 +13,9 @@ from tuneoff.compare import Comparison
 from tuneoff.errors import InputError, listed
 from tuneoff.files import value_at
 from tuneoff.interop import PeftResult
-from tuneoff.report.text import clipped
+from tuneoff.interop.redaction import redact_path, redact_settings
+from tuneoff.report.sharing import common_folder
+from tuneoff.report.text import clipped, one_line
 from tuneoff.spec import RunSpec
 from tuneoff.store import Result, StudyFolder
 
@@ -29,7 +31,7 @@ class Recipe:
 
     command: str
     study: str
-    """As YAML, with the keys that were given."""
+    """The study as YAML, with the keys that were given."""
 
 
 def merged(facts: Iterable[Fact]) -> dict[str, str]:
@@ -47,7 +49,7 @@ def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
     commit = value_at(spec.origin, "model", "commit")
     training, source = spec.training, spec.source
     return _known(
-        ("Model", value_at(spec.origin, "model", "name") or source.model.name),
+        ("Model", redact_path(str(value_at(spec.origin, "model", "name") or source.model.name))),
         ("Model commit", commit) if commit else ("Model digest", source.model_digest[:16]),
         ("Weights", source.model.dtype),
         *((f"{split.capitalize()} data", _source(spec, split)) for split in ("train", "validation", "test")),
@@ -61,7 +63,7 @@ def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
 
 def facts_of_peft(peft: PeftResult, meta: Mapping[str, Any]) -> tuple[Fact, ...]:
     return _known(
-        ("Model", peft.model),
+        ("Model", peft.model and redact_path(peft.model)),
         ("Model commit", value_at(meta, "model_info", "sha")),
         ("Test data", peft.test_data),
         ("Seeds", peft.seed is not None and str(peft.seed)),
@@ -88,23 +90,45 @@ def facts_of_log(header: Mapping[str, Any]) -> tuple[Fact, ...]:
 
 def recipes(comparison: Comparison) -> list[Recipe]:
     found = []
-    for source in comparison.sources:
+    for out in map(Path, comparison.sources):
         try:
-            manifest = StudyFolder(Path(source)).read_manifest()
+            manifest = StudyFolder(out).read_manifest()
         except InputError:
             continue
-        arguments = manifest.command or ("run", "study.yaml", "--out", source)
-        study = yaml.safe_dump(manifest.study, sort_keys=False, allow_unicode=True)
-        found.append(Recipe(shlex.join(["tuneoff", *arguments]), study))
+        base = _working_directory(out, manifest.command)
+        name, typed = redact_path(str(out), base), manifest.command or ("run", "study.yaml")
+        options = (_redact_option(option, base) for option in typed[4:])
+        arguments = [*(redact_path(word, base) for word in typed[:2]), "--out", name, *options]
+        study = yaml.safe_dump(redact_settings(manifest.study, base), sort_keys=False, allow_unicode=True)
+        found.append(Recipe(_command(arguments, name), study))
     return found
 
 
-def report_command(comparison: Comparison | None, logs: Sequence[Path], *, name_metric: bool) -> str:
-    sources = [*(comparison.sources if comparison else ()), *map(str, logs)]
+def _working_directory(out: Path, command: Sequence[str]) -> Path:
+    """Where `run STUDY --out OUT` was typed, if OUT tells. Otherwise the folder that holds `out`."""
+    typed = Path(*command[3:4]).parts
+    return out.parents[len(typed) - 1] if typed and out.parts[1:][-len(typed) :] == typed else out.parent
+
+
+def _redact_option(option: str, base: Path) -> str:
+    key, equals, value = option.partition("=")
+    return f"{key}{equals}{redact_settings(value, base, key.rpartition('.')[2])}"
+
+
+def _command(arguments: Sequence[str], landmark: str) -> str:
+    """A command, under a comment that says where its paths start."""
+    place = f"# From the folder that holds {one_line(landmark)}. A file outside it goes by its name alone."
+    return f"{place}\n{shlex.join(['tuneoff', *arguments])}"
+
+
+def report_command(comparison: Comparison | None, logs: Sequence[Path], metric: str | None) -> str:
+    paths = [*map(Path, comparison.sources if comparison else ()), *logs]
+    base = common_folder(paths)
+    sources = [redact_path(str(path), base) for path in paths]
     options: dict[str, object] = {}
     if comparison:
         options = {
-            "--metric": comparison.metric if name_metric else None,
+            "--metric": metric and redact_path(metric, base),
             "--margin": comparison.margin,
             "--prefer": comparison.prefer,
             "--max-memory": comparison.limits.peak_memory_bytes,
@@ -112,16 +136,16 @@ def report_command(comparison: Comparison | None, logs: Sequence[Path], *, name_
             "--max-forgetting": comparison.limits.forgetting,
         }
     flags = [str(part) for option in options.items() if option[1] is not None for part in option]
-    return shlex.join(["tuneoff", "report", *sources, *flags, "-o", "report.html"])
+    return _command(["report", *sources, *flags, "-o", "report.html"], listed(sources))
 
 
 def _source(spec: RunSpec, split: str) -> str | None:
     source = value_at(spec.origin, "data", split)
     if not isinstance(source, dict):
         return None
-    place = " at ".join(str(source[key]) for key in ("path", "commit") if source.get(key))
-    carved = "carved from " if source.get("carved") else ""
-    return f"{source.get('rows')} rows, {carved}{place} (digest {str(source.get('digest'))[:12]})"
+    place = " at ".join(redact_path(str(source[key])) for key in ("path", "commit") if source.get(key))
+    held_out = "held out from " if source.get("carved") else ""
+    return f"{source.get('rows')} rows, {held_out}{place} (digest {str(source.get('digest'))[:12]})"
 
 
 def _software(versions: Any, system: Any) -> Iterator[tuple[str, Any]]:

@@ -28,7 +28,7 @@ class Measure:
 MEASURES = {
     measure.key: measure
     for measure in (
-        Measure("lr", "Rate", "{:.3g}".format),
+        Measure("lr", "Learning rate", "{:.3g}".format),
         Measure("peak_memory_bytes", "Peak memory", format_bytes),
         Measure("train_seconds", "Training time", format_duration),
         Measure("checkpoint_bytes", "Saved size", format_bytes),
@@ -57,13 +57,13 @@ class Table:
 
 
 def table_of(rows: Sequence[Row], measures: Sequence[Measure], metric: str | None = None) -> Table:
-    """A column in which nothing was measured is left out."""
+    """A table of these rows, without the columns in which nothing was measured."""
     used = [measure for measure in measures if any(row.values[measure.key] is not None for row in rows)]
     return Table(tuple(rows), tuple(used), metric)
 
 
 def ranked(comparison: Comparison) -> list[CandidateSummary]:
-    """The best first, then those without a score, then the untrained model."""
+    """The candidates, best first, then those without a score, then the untrained model."""
     sign = -1 if comparison.higher_is_better else 1
     candidates = sorted(
         comparison.candidates, key=lambda row: (not row.score, sign * row.score.mean if row.score else 0)
@@ -72,7 +72,7 @@ def ranked(comparison: Comparison) -> list[CandidateSummary]:
 
 
 def metric_name(comparison: Comparison) -> str:
-    """A scorer of the user's own goes by its function's name, without its path."""
+    """The metric's short name, which for a scorer of the user's own is its function's."""
     return comparison.metric.rpartition(":")[2]
 
 
@@ -104,7 +104,7 @@ def _tags(summary: CandidateSummary, comparison: Comparison) -> tuple[str, ...]:
         "contender": summary.name in comparison.verdict.contenders and summary is not comparison.baseline,
         summary.status.replace("_", " "): summary.status != "done",
         "over limit": summary.over_limits,
-        "edge rate": summary.search and summary.search.at_edge,
+        "lr at edge": summary.search and summary.search.at_edge,
         "fallback": summary.fallbacks,
         "retried": summary.retries,
         "shared device": summary.device_shared,

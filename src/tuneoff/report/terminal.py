@@ -15,7 +15,7 @@ from tuneoff.report.table import MEASURES, NOT_MEASURED, fronts, metric_name, ra
 from tuneoff.report.text import one_line
 
 _COLUMNS = {
-    "rate": "lr",
+    "lr": "lr",
     "train": "train_seconds",
     "memory": "peak_memory_bytes",
     "saved": "checkpoint_bytes",
@@ -23,7 +23,7 @@ _COLUMNS = {
     "forgetting": "forgetting",
 }
 # On a narrow terminal these go, in this order, before a name of ordinary length is broken.
-_DISPENSABLE = ("params", "forgetting", "rate", "saved", "train")
+_DISPENSABLE = ("params", "forgetting", "lr", "saved", "train")
 _LONGEST_UNBROKEN_NAME = 64
 _ROWS_ON_A_SCREEN = 20
 
@@ -85,7 +85,7 @@ def _width(columns: dict[str, list[str]]) -> int:
 
 
 def plain_table(titles: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> Table:
-    """Every cell is text, never markup. Columns align right, except those numbered in `left`."""
+    """A table whose cells are text, never markup. Columns align right, except those numbered in `left`."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for number, title in enumerate(titles):
         table.add_column(
@@ -97,7 +97,7 @@ def plain_table(titles: Sequence[str], rows: Iterable[Sequence[str]], left: Sequ
 
 
 def _marked_name(row: CandidateSummary) -> str:
-    """A star marks costs that do not compare with the others'."""
+    """The name, with a star for costs that do not compare with the others'."""
     return row.name + "*" * bool(row.fallbacks or row.device_shared or row.unlike_hardware)
 
 

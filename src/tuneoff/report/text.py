@@ -12,7 +12,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """As `printable`, for a name or a note, where a line break could pass for another row."""
+    """Printable text on one line, for a name or a note in which a break could pass for another row."""
     return printable(text).replace("\n", "\\n")
 
 

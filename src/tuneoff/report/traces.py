@@ -37,14 +37,14 @@ _PEFT_CURVES = {
 class Trace:
     curves: Curves = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
-    """By phase."""
+    """The seconds of each phase."""
     facts: tuple[Fact, ...] = ()
     recipe: str | None = None
-    """Equal for runs that differ in nothing but their rate and seed."""
+    """A digest that is equal for runs that differ in nothing but their learning rate and seed."""
 
 
 def read_trace(path: Path) -> Trace:
-    """Of a run's folder or one of PEFT's files. The comparison already names what is damaged."""
+    """Read a run's folder or one of PEFT's files. The comparison already names what is damaged."""
     try:
         return _of_folder(JobFolder(path)) if path.is_dir() else _of_peft_file(path)
     except InputError:
@@ -65,7 +65,7 @@ def trace_of_log(log: MetricsLog) -> Trace:
 
 
 def number(value: Any) -> float | None:
-    """Logs and PEFT's files may hold anything under any key."""
+    """The value as a float, or None. Logs and PEFT's files may hold anything under any key."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     return float(value) if isinstance(value, float) or abs(value) < 1e300 else None

@@ -68,7 +68,7 @@ function pointTraces(chart, colours, joinedAs) {
   return [...paths, ...points];
 }
 
-/** One line for each candidate. On a chart of rates, also a ring on the chosen and a cross on a diverged one. */
+/** One line for each candidate. A ring marks the chosen learning rate, and a cross one that diverged. */
 function lineTraces(chart, colours, ceiling) {
   return inDrawingOrder(chart.series).flatMap(({ who, x, y, low, high, chosen }) => {
     const { lit, colour: color, symbol, dash } = lookOf(who, colours);
@@ -217,12 +217,12 @@ function startTradeoffs(section) {
   });
 }
 
-function startRates(section) {
-  return startViews(section, data.rates, "linear", (chart) => {
+function startLearningRates(section) {
+  return startViews(section, data.learning_rates, "linear", (chart) => {
     section.querySelector(".lede").textContent = chart.paths
-      ? "Each candidate's test score at the rate that it trained with. Whiskers are 95% intervals." +
-        (chart.paths.length ? " A line joins candidates that differ in nothing but their rate." : "")
-      : "What each search measured on validation. A ring marks the rate that it chose in the end, " +
+      ? "Each candidate's test score at the learning rate that it trained with. Whiskers are 95% intervals." +
+        (chart.paths.length ? " A line joins candidates that differ in nothing but their learning rate." : "")
+      : "What each search measured on validation. A ring marks the learning rate that it chose in the end, " +
         "and a cross at the top one that diverged.";
   });
 }
@@ -240,7 +240,7 @@ function startCurves(section) {
 }
 
 function startCharts() {
-  const starters = { tradeoffs: startTradeoffs, rates: startRates, curves: startCurves };
+  const starters = { tradeoffs: startTradeoffs, learning_rates: startLearningRates, curves: startCurves };
   const redraws = Object.entries(starters)
     .filter(([name]) => data[name].length)
     .map(([name, start]) => start(document.getElementById(name)));

@@ -26,5 +26,5 @@ document.documentElement.classList.add("running");
 startTheme();
 document.querySelectorAll(".ranking").forEach(startRanking);
 document.querySelectorAll(".bars").forEach(startBars);
-if (data.duels) startDuel(data.duels);
+if (data.pairwise) startPairwise(data.pairwise);
 startCharts();

@@ -1,18 +1,18 @@
-// Any two candidates, item by item. duels.py counts, and page.py packs what it found.
+// Any two candidates, item by item. pairwise.py counts, and page.py packs what it found.
 
 const EXAMPLES_AT_FIRST = 3;
 const MOST_EXAMPLES = 24;
 
-function startDuel(duels) {
+function startPairwise(pairwise) {
   const choosers = ["first", "second"].map((id) => document.getElementById(id));
   const refresh = () => {
     const [a, b] = choosers.map((chooser) => chooser.selectedIndex);
-    document.getElementById("difference").textContent = differenceText(duels, a, b);
-    document.getElementById("gained").replaceChildren(...side(duels, "Gained", a, b, [a, b]));
-    document.getElementById("lost").replaceChildren(...side(duels, "Lost", b, a, [a, b]));
+    document.getElementById("difference").textContent = differenceText(pairwise, a, b);
+    document.getElementById("gained").replaceChildren(...side(pairwise, "Gained", a, b, [a, b]));
+    document.getElementById("lost").replaceChildren(...side(pairwise, "Lost", b, a, [a, b]));
   };
   choosers.forEach((chooser, place) => {
-    chooser.append(...duels.names.map((name) => element("option", {}, name)));
+    chooser.append(...pairwise.names.map((name) => element("option", {}, name)));
     chooser.selectedIndex = place;
     chooser.addEventListener("change", refresh);
   });
@@ -23,35 +23,36 @@ function total(counts) {
   return counts.reduce((sum, count) => sum + count, 0);
 }
 
-function differenceText(duels, a, b) {
+function differenceText(pairwise, a, b) {
   if (a === b) return "Choose two different candidates.";
-  const [mean, low, high] = duels.differences[a < b ? `${a},${b}` : `${b},${a}`];
+  const [mean, low, high] = pairwise.differences[a < b ? `${a},${b}` : `${b},${a}`];
   const signed = (value) => {
     const seen = a < b ? value : -value;
     return `${seen < 0 ? "−" : "+"}${Math.abs(seen).toFixed(3)}`;
   };
   const ends = (a < b ? [low, high] : [high, low]).map(signed).join(" to ");
-  const level = duels.item_count - total(duels.gained[a][b]) - total(duels.gained[b][a]);
+  const level = pairwise.item_count - total(pairwise.gained[a][b]) - total(pairwise.gained[b][a]);
   const noise = low > 0 || high < 0 ? "which leaves out zero" : "so it may be noise";
   const interval = low === null ? "" : `, with a 95% interval of ${ends}, ${noise}`;
-  const single = duels.seeds[a] === 1 && duels.seeds[b] === 1 ? " With one seed each, seed noise is unknown." : "";
+  const single =
+    pairwise.seeds[a] === 1 && pairwise.seeds[b] === 1 ? " With one seed each, seed noise is unknown." : "";
   return `The difference is ${signed(mean)}${interval}.${single} They are level on ${counted(level, "item")}.`;
 }
 
 /** The items that `winner` gains from `loser`, with the two answers in the order of `pair`. */
-function side(duels, title, winner, loser, pair) {
-  const counts = duels.gained[winner][loser];
+function side(pairwise, title, winner, loser, pair) {
+  const counts = pairwise.gained[winner][loser];
   const heading = element("h3", {}, `${title} ${counted(total(counts), "item")}`);
   if (!total(counts)) return [heading];
-  const outcomes = duels.outcomes.flatMap((outcome, place) =>
+  const outcomes = pairwise.outcomes.flatMap((outcome, place) =>
     counts[place] && outcome !== "scored" ? [`${counts[place].toLocaleString("en")} ${outcome}`] : [],
   );
-  const examples = duels.items
+  const examples = pairwise.items
     .filter(({ gains }) => gains[winner] > gains[loser])
     .slice(0, MOST_EXAMPLES)
-    .map((item) => example(duels, item, pair, winner));
+    .map((item) => example(pairwise, item, pair, winner));
   const sentences = [
-    outcomes.length ? `The answers of ${duels.names[loser]}: ${outcomes.join(", ")}.` : "",
+    outcomes.length ? `The answers of ${pairwise.names[loser]}: ${outcomes.join(", ")}.` : "",
     examples.length < total(counts) ? `This file holds ${counted(examples.length, "example")}.` : "",
   ];
   const more = element("button", { class: "more", type: "button" });
@@ -59,28 +60,30 @@ function side(duels, title, winner, loser, pair) {
   return [heading, element("p", { class: "lede" }, sentences.join(" ")), ...examples, more];
 }
 
-function example(duels, item, pair, winner) {
+function example(pairwise, item, pair, winner) {
   const line = (label, text, ...tags) => [
     element("dt", {}, label),
     element("dd", {}, ...(text === null ? [] : [element("samp", {}, text)]), ...tags),
   ];
   const answers = pair.flatMap((who) => {
     const [output, outcome] = (who === winner ? item.best : item.worst)[who];
-    const tag = element("span", { class: who === winner ? "tag better" : "tag" }, judgement(duels, item, who, outcome));
-    return line(shortened(duels.names[who], 40), duels.texts[output], tag);
+    const score = scoreText(pairwise, item, who, outcome);
+    const tag = element("span", { class: who === winner ? "tag better" : "tag" }, score);
+    return line(shortened(pairwise.names[who], 40), pairwise.texts[output], tag);
   });
   return element(
     "dl",
     { class: "example" },
-    ...line(`Item ${item.id}`, duels.texts[item.prompt]),
-    ...line("Reference", duels.texts[item.reference]),
+    ...line(`Item ${item.id}`, pairwise.texts[item.prompt]),
+    ...line("Reference", pairwise.texts[item.reference]),
     ...answers,
   );
 }
 
-function judgement(duels, item, who, outcome) {
-  const [name, seeds, mean] = [duels.outcomes[outcome], duels.seeds[who], item.means[who]];
-  if (!duels.right_or_wrong) return `${name === "scored" ? "" : `${name} · `}${seeds > 1 ? "mean" : "score"} ${mean}`;
+function scoreText(pairwise, item, who, outcome) {
+  const [name, seeds, mean] = [pairwise.outcomes[outcome], pairwise.seeds[who], item.means[who]];
+  if (!pairwise.right_or_wrong)
+    return `${name === "scored" ? "" : `${name} · `}${seeds > 1 ? "mean" : "score"} ${mean}`;
   if (seeds === 1) return name;
   const right = Math.round(mean * seeds);
   return name === "right" ? `right in ${right} of ${seeds} seeds` : `${name} · ${right} of ${seeds} seeds right`;
