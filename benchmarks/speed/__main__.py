@@ -1,4 +1,4 @@
-"""Our fast backend against our reference backend, a plain loop, TRL's SFTTrainer and transformers' `generate`.
+"""Our fast backend against our reference, a plain loop, TRL's SFTTrainer and transformers' `generate`.
 
     python -m benchmarks.speed [WORK ...] [--rounds 3] [--only NAME ...] [--set KEY=VALUE ...] [--folder DIR]
 

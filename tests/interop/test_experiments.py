@@ -135,6 +135,11 @@ def test_stale_adapter_keys_are_dropped_with_a_warning(tmp_path):
     assert "long_gone" not in study.candidates[0].options
 
 
+def test_a_variant_that_peft_lacks_is_refused_and_not_trained_as_plain_lora(tmp_path):
+    with pytest.raises(InputError, match="has no use_newer_variant"):
+        load_experiments(experiment(tmp_path, adapter=LORA | {"use_newer_variant": True}))
+
+
 def test_overrides_win_over_a_folders_own_keys_and_leave_the_others(tmp_path):
     experiment(tmp_path, model_id="own/model", dtype="int8", max_steps=900, optimizer_kwargs={"lr": 0.3})
     experiment(tmp_path, "lora/llama-3.2", max_steps=800)

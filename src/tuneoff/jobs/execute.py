@@ -36,12 +36,16 @@ def execute(folder: JobFolder) -> Result:
             if dist.is_main:
                 folder.reopen()
             spec = folder.read_spec()
-            attempt = _attempt_run if isinstance(spec, RunSpec) else _attempt_other
-            result = attempt(spec, folder, dist, device)  # type: ignore[arg-type]
+            if isinstance(spec, RunSpec):
+                result = _attempt_run(spec, folder, dist, device)
+            else:
+                result = _attempt_search_or_profile(spec, folder, dist, device)
             # The first process to fail knows the cause. The others only lose touch with it.
-            if dist.is_main if result.status == "done" else folder.read_result().status == "pending":
+            is_first_failure = result.status != "done" and folder.read_result().status == "pending"
+            if is_first_failure or (dist.is_main and result.status == "done"):
                 folder.write_result(result)
-    if result.status == "done" or result.test_items:
+    # Leaving waits for the other processes, which come only if the work that they share is complete.
+    if result.status == "done" or result.test_items or result.search:
         leave(dist)
     return result
 
@@ -68,7 +72,7 @@ def _attempt_run(spec: RunSpec, folder: JobFolder, dist: Distributed, device: to
         return finished_stages(spec, folder) + unfinished + _failure(error)
 
 
-def _attempt_other(
+def _attempt_search_or_profile(
     spec: SearchSpec | ProfileSpec, folder: JobFolder, dist: Distributed, device: torch.device
 ) -> Result:
     monitor = Monitor(folder, _recorder(spec, folder.metrics, device), dist, device)

@@ -41,7 +41,7 @@ def run_stages(spec: RunSpec, stages: Sequence[Stage], monitor: Monitor) -> None
 
 def predict(runtime: Runtime) -> Result:
     """The predict stage: store an output, or a loss, for each test example."""
-    monitor, rows = runtime.monitor, runtime.predict("test", "test")
+    monitor, rows = runtime.monitor, runtime.predict("test", phase="test")
     if not all(math.isfinite(row.score or 0) for row in rows):
         raise DivergedError("The test loss is not finite.")
     if monitor.dist.is_main:

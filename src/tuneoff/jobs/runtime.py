@@ -35,7 +35,7 @@ class Runtime:
         self.dist = monitor.dist
         self.study = StudyFolder.around(monitor.folder)
         self.source = job.source
-        """As it runs, which is not as planned after an overflow in float16."""
+        """The planned source, switched to float32 if float16 overflows."""
         self.decoding = _decoding(job)
         """None where the job generates nothing."""
         with monitor.phase("load"):
@@ -88,7 +88,7 @@ class Runtime:
 
     @cached_property
     def loss_backend(self) -> RetryingLoss:
-        """That of the model as it is on first use, so apply the method or load the weights before."""
+        """The backend for losses. It is chosen on first use, so apply the method or load weights first."""
         return self.checked_loss_backend(note=True)
 
     def checked_loss_backend(self, *, note: bool = False) -> RetryingLoss:

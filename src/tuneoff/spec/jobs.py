@@ -1,6 +1,6 @@
-"""What a worker is told to do, with every setting resolved, and the id of each stage.
+"""What a worker is told to do, and the id of each stage.
 
-An id hashes only what changes its stage's result. Each id includes that of the stage before it.
+An id hashes only what changes its stage's result. The forgetting and predict ids include the source's.
 """
 
 import re
@@ -192,7 +192,7 @@ class RunSpec(_Job):
 
     @property
     def id(self) -> str:
-        """That of the predict stage. Another metric or general text is measured in the same folder."""
+        """A hash of the source and what it is asked. Another metric or general text keeps the folder."""
         return _id(self.source.id, self.predict.id)
 
     @property

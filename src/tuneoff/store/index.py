@@ -40,13 +40,13 @@ class Store:
         with suppress(DamagedError):
             result, stored = folder.read_result(), folder.read_spec()
             if not isinstance(spec, RunSpec) or (
-                isinstance(stored, RunSpec) and _holds(folder, result, stored, spec)
+                isinstance(stored, RunSpec) and _is_current(folder, result, stored, spec)
             ):
                 return self._done.setdefault(spec.id, result) if result.status == "done" else result
         return Result(status="pending")
 
     def prepare(self, spec: JobSpec, *, retry_failed: bool = False) -> JobFolder:
-        """Make the job pending, with all that earlier runs have done of it.
+        """Write the spec, make the job pending, and copy in weights or checkpoints with the same train id.
 
         If another run has failed in the same training, so has this one, and it gets that result.
         """
@@ -74,7 +74,7 @@ class Store:
             self._runs_by_source[spec.source.id][folder] = None
 
 
-def _holds(folder: JobFolder, result: Result, stored: RunSpec, planned: RunSpec) -> bool:
+def _is_current(folder: JobFolder, result: Result, stored: RunSpec, planned: RunSpec) -> bool:
     """Whether the stages that a stored result got to are those that are planned now."""
     if result.status != "done" and result.checkpoint_bytes is None and planned.training:
         return True

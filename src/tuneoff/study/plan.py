@@ -1,4 +1,4 @@
-"""Expand a study into jobs: settle every `auto`, tokenise the data once, and validate each candidate."""
+"""Expand a study into jobs: settle the defaults, tokenise the data once, and validate each candidate."""
 
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -54,9 +54,9 @@ _SEARCH_SEED = 1_000_003
 @dataclass(frozen=True)
 class CandidatePlan:
     run: RunSpec
-    """Its run with seed 0 and its middle learning rate, of which all its jobs are variations."""
+    """The template for its jobs, with seed 0 and the middle learning rate."""
     training: TrainSpec
-    """That run's source."""
+    """`run.source`, typed as a TrainSpec."""
     rates: Rates
     seeds: tuple[int, ...]
     parameters: "ParameterCount | None"
@@ -180,7 +180,7 @@ class _Planner:
         return run
 
     def candidate(self, candidate: Candidate) -> CandidatePlan:
-        """The run of the candidate's base model, with a training put in as its source."""
+        """Resolve and validate a candidate's settings, and build its template run."""
         study, preset = self.study, find_preset(candidate.method)
         another_model = {"revision": None} if "name" in candidate.model else {}
         settings, train = settle_precision(

@@ -33,7 +33,7 @@ class Trainer:
     """Trains a model a step at a time. The data and the randomness of a step follow from its number.
 
     Args:
-        pass_tokens: where sharded layers need all processes to make equally many passes, their size.
+        pass_tokens: the tokens in a pass, under FSDP, where all processes must make equally many passes.
     """
 
     def __init__(
