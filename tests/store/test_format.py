@@ -100,6 +100,15 @@ def test_version_1_predicts_more_test_rows_with_its_stored_weights(inputs, worke
         assert JobFolder(Path(row.runs[0])).read_result().test_items == 12
 
 
+def test_of_two_version_1_runs_that_now_share_an_id_the_studys_own_counts(inputs, workers_here):
+    (own,) = inputs.glob("out/runs/lora-seed-0-*")
+    other = JobFolder(shutil.copytree(own, own.with_name("lora-seed-0-zzz")))
+    other.write_result(other.read_result().model_copy(update={"train_seconds": 99}))
+    assert figures(run_study(inputs / "study.yaml", inputs / "out").to_dict()) == printed_by_the_release(
+        inputs
+    )
+
+
 def keys_of(model):
     schema = TypeAdapter(model).json_schema()
     return {

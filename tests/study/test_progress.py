@@ -53,7 +53,7 @@ def test_a_terminal_gets_a_live_line_and_a_log_plain_ones(specs, terminal, monke
     monkeypatch.setattr("tuneoff.study.progress._PLAIN_INTERVAL_SECONDS", 0)
     shown = io.StringIO()
     with Display(Console(file=shown, force_terminal=terminal, _environ={"TERM": "xterm"})) as display:
-        display.expect(specs[1:])
+        display.expect(specs)
         display.start(specs[0])
         for done in (1, 2):
             display.update({specs[0].id: Progress(phase="train", done=done, total=9)})

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import torch
 
 from tuneoff import InputError, compare_runs, prepare_study, rescore, run_study
 from tuneoff.jobs.evaluation import Generator
@@ -258,3 +259,44 @@ def test_a_prompt_longer_than_the_context_reaches_the_model_and_is_counted(study
     long, short = final_runs(comparison)[0].read_predictions()
     assert (long.truncated, short.truncated, bool(long.output)) == (True, False, True)
     assert any("only the end of 1 test prompts" in warning for warning in comparison.warnings)
+
+
+def out_of_memory(*_):
+    raise torch.OutOfMemoryError("none left")
+
+
+@pytest.mark.parametrize("keep", ["best", "none"])
+def test_a_run_that_fails_after_its_training_keeps_its_weights_for_the_retry(
+    study, tmp_path, work, keep, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr("tuneoff.jobs.run.predict", out_of_memory)
+        assert run_study(study(keep=keep), tmp_path).candidates[0].status == "out_of_memory"
+    work.clear()
+    assert run_study(study(keep=keep), tmp_path, retry_failed=True).candidates[0].status == "done"
+    assert "train" not in work
+
+
+def test_a_failure_of_a_stage_that_is_no_longer_wanted_is_forgotten(
+    study, tmp_path, workers_here, monkeypatch
+):
+    monkeypatch.setattr("tuneoff.jobs.run.base_model_loss", out_of_memory)
+    assert run_study(study(forgetting={"passages": 1}), tmp_path).candidates[0].status == "out_of_memory"
+    assert run_study(study(), tmp_path).candidates[0].status == "done"
+
+
+def test_outputs_outlast_a_second_training_that_does_not_finish(study, tmp_path, work, monkeypatch):
+    first = run_study(study(keep="none"), tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "take_step", out_of_memory)
+        run_study(study(keep="none", forgetting={"passages": 1}), tmp_path)
+    work.clear()
+    assert (outcome(run_study(study(keep="none"), tmp_path)), work) == (outcome(first), [])
+
+
+def test_a_scorer_that_draws_lots_does_not_change_a_stored_verdict(study, tmp_path, workers_here):
+    (tmp_path / "lots.py").write_text(
+        "import os\ndef score(output, reference):\n    return os.urandom(1)[0] + 1\n"
+    )
+    settings = study(metric=f"{tmp_path}/lots.py:score")
+    assert run_study(settings, tmp_path / "out") == run_study(settings, tmp_path / "out")

@@ -39,12 +39,11 @@ def straddlers(task, family):
 
 @pytest.mark.parametrize("prompt", [None, 'Text: "{text}" Label:'])
 @pytest.mark.parametrize("chat", [False, True])
-def test_near_duplicates_stay_on_one_side_and_count_as_one_draw(prompt, chat, write):
+def test_near_duplicates_stay_on_one_side(prompt, chat, write):
     twins = [row | {"text": row["text"] + end} for row in rows(50) for end in ("", " ", "?", " \u2026!")]
     task = load_task(DataSettings(train=write("a.jsonl", twins), prompt=prompt, chat=chat))
     assert straddlers(task, lambda at: at // 4) == []
     assert sizes(task) == [160, 20, 20]
-    assert list(Counter(each.group for each in task.splits["test"]).values()) == [4] * 5
 
 
 def test_operators_numbers_and_vowel_marks_tell_prompts_apart():

@@ -13,7 +13,7 @@ from tuneoff.jobs.profile import profile
 from tuneoff.jobs.resuming import latest_checkpoint
 from tuneoff.jobs.run import run_stages
 from tuneoff.jobs.runtime import Runtime
-from tuneoff.jobs.score import finished_stages, load_metric, score_run
+from tuneoff.jobs.score import load_metric, score_run, stored_result
 from tuneoff.jobs.search import search
 from tuneoff.model.faults import describe, is_out_of_memory
 from tuneoff.spec import JobSpec, ProfileSpec, RunSpec, SearchSpec
@@ -32,44 +32,45 @@ def execute(folder: JobFolder) -> Result:
             claim.enter_context(folder.claimed())
         # Another worker may have done the job while this one waited for the folder.
         result = dist.broadcast(folder.read_result())
-        if result.status in AWAITED:
-            if dist.is_main:
-                folder.reopen()
-            spec = folder.read_spec()
-            if isinstance(spec, RunSpec):
-                result = _attempt_run(spec, folder, dist, device)
-            else:
-                result = _attempt_search_or_profile(spec, folder, dist, device)
-            # The first process to fail knows the cause. The others only lose touch with it.
-            is_first_failure = result.status != "done" and folder.read_result().status == "pending"
-            if is_first_failure or (dist.is_main and result.status == "done"):
-                folder.write_result(result)
-    # Leaving waits for the other processes, which come only if the work that they share is complete.
-    if result.status == "done" or result.test_items or result.search:
-        leave(dist)
+        if result.status not in AWAITED:
+            leave(dist)
+            return result
+        if dist.is_main:
+            folder.reopen()
+        spec = folder.read_spec()
+        if isinstance(spec, RunSpec):
+            result = _attempt_run(spec, folder, dist, device)
+        else:
+            result = _attempt_search_or_profile(spec, folder, dist, device)
+        # The first process to fail knows the cause. The others only lose touch with it.
+        is_first_failure = result.status != "done" and folder.read_result().status == "pending"
+        if is_first_failure or (dist.is_main and result.status == "done"):
+            folder.write_result(result)
     return result
 
 
 def _attempt_run(spec: RunSpec, folder: JobFolder, dist: Distributed, device: torch.device) -> Result:
-    stages = dist.broadcast(folder.missing_stages(spec) if dist.is_main else [])
-    resumed = latest_checkpoint(folder.checkpoints(), dist) if "train" in stages else None
-    if spec.training and "train" not in stages:  # The training's own log stays as it is.
+    missing = dist.broadcast(folder.missing_stages(spec) if dist.is_main else [])
+    finished = [stage for stage in spec.stages if stage not in missing]
+    resumed = latest_checkpoint(folder.checkpoints(), dist) if "train" in missing else None
+    if "train" in finished:  # The training's own log stays as it is.
         recorder = _recorder(spec, folder.path / "stages" / folder.metrics.name, device)
     else:
         recorder = _recorder(spec, folder.metrics, device, resumed, spec.sinks)
     monitor = Monitor(folder, recorder, dist, device, resumed)
     try:
         metric = load_metric(spec.metric)
-        if stages:
+        if missing:
             with recorder:
-                run_stages(spec, stages, monitor)
+                for stage, result in run_stages(spec, missing, monitor):
+                    if dist.is_main:
+                        folder.write_stage(spec, stage, result)
+                    finished.append(stage)
+        leave(dist)
         return score_run(spec, folder, metric) if dist.is_main else Result()
     except (Exception, KeyboardInterrupt) as error:
-        trained = spec.training and folder.read_stage(spec, "train")
-        unfinished = monitor.end_stage("train", "generate") + (
-            Result() if trained else monitor.training_costs()
-        )
-        return finished_stages(spec, folder) + unfinished + _failure(error)
+        so_far = stored_result(spec, folder, finished) + monitor.end_stage("train", "generate")
+        return so_far + (Result() if "train" in finished else monitor.training_costs()) + _failure(error)
 
 
 def _attempt_search_or_profile(
@@ -80,6 +81,7 @@ def _attempt_search_or_profile(
         with monitor.recorder:
             runtime = Runtime(spec, monitor)
             result = search(spec, runtime) if isinstance(spec, SearchSpec) else profile(spec, runtime)
+        leave(dist)
     except (Exception, KeyboardInterrupt) as error:
         result = _failure(error)
     return Result(provenance=spec.origin) + monitor.end_stage("train", "generate") + result

@@ -1,9 +1,8 @@
 """A run, from its base model to its predictions. A stage that the folder holds already is not done again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tuneoff.files import remove
 from tuneoff.jobs.forgetting import base_model_loss, measure_forgetting
 from tuneoff.jobs.monitor import Monitor
 from tuneoff.jobs.runtime import Runtime
@@ -13,30 +12,21 @@ from tuneoff.store import Result
 from tuneoff.train.trainer import DivergedError
 
 
-def run_stages(spec: RunSpec, stages: Sequence[Stage], monitor: Monitor) -> None:
-    """Carry out these stages, and store each one's result as it ends."""
-    folder, is_main = monitor.folder, monitor.dist.is_main
-
-    def commit(stage: Stage, result: Result) -> None:
-        if is_main:
-            folder.write_stage(spec, stage, result)
-            remove(folder.checkpoints().path)
-
-    if is_main and "train" in stages:
-        folder.clear_stages()
+def run_stages(spec: RunSpec, stages: Sequence[Stage], monitor: Monitor) -> Iterator[tuple[Stage, Result]]:
+    """Carry out these stages, and yield each one's result as it ends."""
     runtime = Runtime(spec, monitor)
     # Before any method is applied, since some change the base weights for good.
     text = spec.general_text if "forgetting" in stages else None
     loss_before = base_model_loss(text, runtime) if text else 0.0
 
     if "train" in stages:
-        commit("train", train(runtime))
+        yield "train", train(runtime)
     elif spec.training:
-        runtime.load_weights(folder.weights)
+        runtime.load_weights(monitor.folder.weights)
     if text:
-        commit("forgetting", measure_forgetting(text, loss_before, runtime))
+        yield "forgetting", measure_forgetting(text, loss_before, runtime)
     if "predict" in stages:
-        commit("predict", predict(runtime))
+        yield "predict", predict(runtime)
 
 
 def predict(runtime: Runtime) -> Result:

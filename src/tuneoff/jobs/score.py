@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from tuneoff.errors import InputChangedError, InputError
-from tuneoff.spec import MetricRef, RunSpec
+from tuneoff.spec import MetricRef, RunSpec, Stage
 from tuneoff.store import JobFolder, Prediction, Result
 from tuneoff.tasks import Metric, get_metric
 
@@ -38,10 +38,10 @@ def mean_score(rows: Iterable[Prediction]) -> float:
     return fmean(row.score or 0.0 for row in rows)
 
 
-def finished_stages(spec: RunSpec, folder: JobFolder) -> Result:
-    """What the run's stages have measured so far, as one result."""
-    stages = filter(None, (folder.read_stage(spec, stage) for stage in spec.stages))
-    return Result(provenance=spec.origin) + Result.combined(stages)
+def stored_result(spec: RunSpec, folder: JobFolder, stages: Iterable[Stage]) -> Result:
+    """What these stages of the run have measured, as one result."""
+    parts = filter(None, (folder.read_stage(spec, stage) for stage in stages))
+    return Result(provenance=spec.origin) + Result.combined(parts)
 
 
 def score_run(spec: RunSpec, folder: JobFolder, metric: Metric) -> Result:
@@ -49,7 +49,7 @@ def score_run(spec: RunSpec, folder: JobFolder, metric: Metric) -> Result:
 
     A scorer that raises fails the run. Its outputs stay, so a mended scorer needs no model.
     """
-    result = finished_stages(spec, folder)
+    result = stored_result(spec, folder, spec.stages)
     try:
         rows = [scored(row, metric) for row in folder.read_predictions()]
     except InputError as error:

@@ -44,6 +44,8 @@ def train(runtime: Runtime) -> Result:
     del trainer  # The optimizer's memory is better spent on generating.
 
     with monitor.phase("save"):
+        if monitor.dist.is_main:
+            folder.clear_stages()  # What discarded weights gave need not hold for these.
         size = save_weights(runtime, folder.weights)
         saved = Result(checkpoint_bytes=size, weights_digest=folder.weights_digest() if size else None)
         if monitor.dist.is_main and validate.predictions:

@@ -6,24 +6,25 @@ from contextlib import suppress
 from tuneoff.errors import DamagedError
 from tuneoff.spec import JobSpec, RunSpec
 from tuneoff.store.job_folder import JobFolder
-from tuneoff.store.records import AWAITED, Result
+from tuneoff.store.records import Result
 from tuneoff.store.study_folder import StudyFolder
 
 
 class Store:
-    """Answers what a study's folder holds for a planned job. Only `prepare` writes."""
+    """Answers what a study's folder holds for a planned job. Only `prepare` writes, and a job that was
+    once seen to be done stays so until then.
+    """
 
     def __init__(self, study: StudyFolder) -> None:
         self.study = study
         self._folders: dict[str, JobFolder] = {}
         self._runs_by_source: dict[str, dict[JobFolder, None]] = defaultdict(dict)
         self._done: dict[str, Result] = {}
-        for folder in study.jobs():
+        # In format 1, several folders may have one id. The study's own is registered last, and so counts.
+        named = _named_in_manifest(study)
+        for folder in sorted(study.jobs(), key=lambda folder: folder.path.name in named):
             with suppress(DamagedError):
-                spec = folder.read_spec()
-                # Format 1 had a folder for each metric.
-                if spec.id not in self._folders or folder.read_result().status == "done":
-                    self._register(spec, folder)
+                self._register(folder.read_spec(), folder)
 
     def folder(self, spec: JobSpec) -> JobFolder:
         return self._folders.get(spec.id) or self.study.job_named(spec.folder_name)
@@ -45,10 +46,10 @@ class Store:
                 return self._done.setdefault(spec.id, result) if result.status == "done" else result
         return Result(status="pending")
 
-    def prepare(self, spec: JobSpec, *, retry_failed: bool = False) -> JobFolder:
+    def prepare(self, spec: JobSpec) -> JobFolder:
         """Write the spec, make the job pending, and copy in weights or checkpoints with the same train id.
 
-        If another run has failed in the same training, so has this one, and it gets that result.
+        If another run has diverged in the same training, so has this one, and it gets that result.
         """
         folder = self.folder(spec)
         self._done.pop(spec.id, None)
@@ -62,10 +63,10 @@ class Store:
         others = [other for other in self.same_training(spec) if other != folder]
         if trained := next((other for other in others if other.has_weights(spec)), None):
             folder.copy_training(trained)
-        elif failure := next(filter(None, (_failed_training(other, retry_failed) for other in others)), None):
-            folder.write_result(failure)
+        elif divergence := next(filter(None, map(_divergence, others)), None):
+            folder.write_result(divergence)
         elif (interrupted := next(filter(_has_checkpoints, [folder, *others]), folder)) != folder:
-            folder.copy_training(interrupted)
+            folder.copy_checkpoints(interrupted)
         return folder
 
     def _register(self, spec: JobSpec, folder: JobFolder) -> None:
@@ -76,7 +77,7 @@ class Store:
 
 def _is_current(folder: JobFolder, result: Result, stored: RunSpec, planned: RunSpec) -> bool:
     """Whether the stages that a stored result got to are those that are planned now."""
-    if result.status != "done" and result.checkpoint_bytes is None and planned.training:
+    if result.diverged_in_training:
         return True
     if stored.general_text != planned.general_text:
         return False
@@ -100,10 +101,15 @@ def _has_checkpoints(folder: JobFolder) -> bool:
     return any(folder.checkpoints().path.glob("step-*"))
 
 
-def _failed_training(folder: JobFolder, retry_failed: bool) -> Result | None:
+def _divergence(folder: JobFolder) -> Result | None:
     with suppress(DamagedError):
-        result = folder.read_result()
-        is_final = result.status == "diverged" or not (retry_failed or result.status in {*AWAITED, "done"})
-        if is_final and result.checkpoint_bytes is None:
+        if (result := folder.read_result()).diverged_in_training:
             return result
     return None
+
+
+def _named_in_manifest(study: StudyFolder) -> set[str | None]:
+    with suppress(DamagedError):
+        manifest = study.read_manifest()
+        return {manifest.baseline}.union(*({*each.runs, each.search} for each in manifest.candidates))
+    return set()

@@ -19,6 +19,14 @@ from tuneoff.store.versioned import read_record, read_versioned, write_record
 
 _JOB_SPEC: TypeAdapter[JobSpec] = TypeAdapter(JobSpec)
 _PREDICTIONS = TypeAdapter(list[Prediction])
+_DIGESTS: dict[tuple[int, ...], str] = {}
+
+
+def _weights_digest(file: Path) -> str:
+    """A file's digest. Weights are large and often asked about, so an unchanged file is read only once."""
+    stat = file.stat()
+    key = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns
+    return _DIGESTS.get(key) or _DIGESTS.setdefault(key, file_digest(file))
 
 
 class _Scores(Record):
@@ -132,6 +140,7 @@ class JobFolder:
 
     def write_stage(self, spec: RunSpec, stage: Stage, result: Result) -> None:
         write_record(self._stage_file(spec, stage), result)
+        remove(self.checkpoints().path)  # The first stage to end is the training.
 
     def _stage_file(self, spec: RunSpec, stage: Stage) -> Path:
         return self.path / "stages" / f"{stage}-{spec.stages[stage]}.json"
@@ -152,31 +161,29 @@ class JobFolder:
 
     def weights_digest(self) -> str:
         files = [path for path in self.weights.rglob("[!.]*.*") if path.suffix != ".md" and path.is_file()]
-        return digest({path.relative_to(self.weights).as_posix(): file_digest(path) for path in files})
+        return digest({path.relative_to(self.weights).as_posix(): _weights_digest(path) for path in files})
 
     def clear_stages(self) -> None:
         for name in ("stages", "weights", "predictions.jsonl", "rescored"):
             remove(self.path / name)
 
     def copy_training(self, other: "JobFolder") -> None:
-        """Take over another run's training, finished or not. The two folders share the large files."""
+        """Take over another run's finished training. The two folders share the weights' files."""
         self.clear_stages()
-        for name in ("weights", "checkpoints"):
-            if (other.path / name).is_dir():
-                with replacing(self.path / name) as scratch:
-                    link_or_copy(other.path / name, scratch)
         with suppress(DamagedError):
             self.write_predictions(other.read_predictions("validation"), "validation")
-        for source in [
-            other.metrics,
-            *other.path.glob("stages/train-*"),
-            *other.path.glob("stages/forgetting-*"),
-        ]:
-            with (
-                suppress(FileNotFoundError),
-                replacing(self.path / source.relative_to(other.path)) as scratch,
-            ):
-                scratch.write_bytes(source.read_bytes())
+        self._copy(other, "weights", ["stages/forgetting-*", "stages/train-*"])
+
+    def copy_checkpoints(self, other: "JobFolder") -> None:
+        """Take over another run's unfinished training."""
+        self._copy(other, "checkpoints", [])
+
+    def _copy(self, other: "JobFolder", linked: str, records: list[str]) -> None:
+        with replacing(self.path / linked) as scratch:
+            link_or_copy(other.path / linked, scratch)
+        for file in (file for pattern in [self.metrics.name, *records] for file in other.path.glob(pattern)):
+            with replacing(self.path / file.relative_to(other.path)) as scratch:
+                scratch.write_bytes(file.read_bytes())
 
     # A run's predictions and scores
 

@@ -163,6 +163,11 @@ class Result(Record):
             }
         )
 
+    @property
+    def diverged_in_training(self) -> bool:
+        """Whether the training itself diverged, as it would again in any run that has it."""
+        return self.status == "diverged" and self.checkpoint_bytes is None
+
     @staticmethod
     def combined(results: Iterable["Result"]) -> "Result":
         return reduce(add, results, Result())

@@ -112,7 +112,7 @@ def prepare_study(
     with Display(quiet=quiet) as display, _planned(study, overrides, folder, display) as plan:
         scheduler = _scheduler(plan, folder, display, retry_failed)
         folder.write_manifest(manifest_of(plan, scheduler.store, _command(study, out, overrides)))
-        ready = list(scheduler.ready(next_jobs(plan, scheduler.store)))
+        ready = list(scheduler.prepare(scheduler.unfinished(next_jobs(plan, scheduler.store))))
         for note in filter(None, (scheduler.reuse_note(spec) for spec, _ in ready)):
             display.say(note)
         _wrap_up(plan, scheduler, prune)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tuneoff.compare.selection import best_on_validation
 from tuneoff.files import remove, size_bytes
 from tuneoff.spec import RunSpec
-from tuneoff.store import AWAITED, JobFolder, Store
+from tuneoff.store import JobFolder, Store
 from tuneoff.study.next_jobs import final_runs
 from tuneoff.study.progress import Display
 from tuneoff.telemetry.console import format_bytes
@@ -39,14 +39,14 @@ def mention_unwanted_weights(plan: "Plan", store: Store, display: Display) -> No
 
 
 def _unwanted(plan: "Plan", store: Store) -> Iterator[RunSpec]:
-    """The runs whose weights neither `keep` wants nor a run to come needs."""
+    """The runs whose weights neither `keep` wants nor an unfinished or failed run may need."""
     if plan.study.keep == "all":
         return
     results = [
         {run.id: (run, store.result(run)) for run in final_runs(each, store)} for each in plan.candidates
     ]
     runs = [pair for by_id in results for pair in by_id.values()]
-    wanted = {run.source.id for run, result in runs if result.status in AWAITED}
+    wanted = {run.source.id for run, result in runs if result.status not in ("done", "diverged")}
     for by_id in results if plan.study.keep == "best" else ():
         by_source = {run.source.id: result for run, result in by_id.values()}
         wanted.add(best_on_validation(by_source, plan.metric.higher_is_better) or "")

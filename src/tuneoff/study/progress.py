@@ -57,7 +57,12 @@ class Display:
     def expect(self, waiting: Sequence[JobSpec]) -> None:
         self._waiting = list(waiting)
 
+    def skip(self, spec: JobSpec) -> None:
+        """Expect this job no longer."""
+        self._waiting = [other for other in self._waiting if other is not spec]
+
     def start(self, spec: JobSpec) -> None:
+        self.skip(spec)
         place = len(self._titles) + 1
         self._titles[spec.id] = f"[{place}/{place + len(self._waiting)}] {spec.label}"
         self.time_left.start(spec)

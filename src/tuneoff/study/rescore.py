@@ -1,7 +1,7 @@
 """Score stored outputs again, without the model."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from tuneoff.spec import anchored_metric
 from tuneoff.store import JobFolder, Prediction, StudyFolder
 from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric
 
-_RECHECK_SECONDS_PER_RUN = 1
+_RECHECK_SECONDS = 10
+_REPEATS = 3
 
 
 def rescore(out: StrPath, metric: str) -> Comparison:
@@ -39,19 +40,21 @@ def rescore(out: StrPath, metric: str) -> Comparison:
     return comparison
 
 
-def scores_have_drifted(runs: Iterable[JobFolder], metric: Metric) -> bool:
+def scores_have_drifted(runs: Collection[JobFolder], metric: Metric) -> bool:
     """Whether a user's scorer now gives other scores than those stored, though its code is the same.
 
-    It may read a file, or call a library that was upgraded. A slow one is checked on a part of each run.
+    It may read a file, or call a library that was upgraded. A slow one is tried on a part of each run. One
+    that does not even agree with itself, such as a model that judges, has not drifted.
     """
+    changed = []
     for run in runs if metric.name not in BUILT_IN_METRICS else ():
-        deadline = time.monotonic() + _RECHECK_SECONDS_PER_RUN
+        deadline = time.monotonic() + _RECHECK_SECONDS / len(runs)
         for row in _outputs(run):
-            if scored(row, metric) != row:
-                return True
+            if (now := scored(row, metric)) != row:
+                changed.append(now)
             if time.monotonic() > deadline:
                 break
-    return False
+    return bool(changed) and all(scored(row, metric) == row for row in changed * _REPEATS)
 
 
 def _outputs(run: JobFolder) -> list[Prediction]:

@@ -42,13 +42,13 @@ class Scheduler:
                 distinct.setdefault(spec.id, spec)
         return list(distinct.values())
 
-    def ready(self, specs: Iterable[JobSpec]) -> Iterator[tuple[JobSpec, JobFolder]]:
-        """Prepare each unfinished job in turn, and yield those that need a worker and can have one now.
+    def prepare(self, specs: Iterable[JobSpec]) -> Iterator[tuple[JobSpec, JobFolder]]:
+        """Prepare these unfinished jobs in turn, and yield those that need a worker and can have one now.
 
         A run waits while another is doing its training, and then takes over that one's weights.
         """
         busy = {spec.source.id for spec, _ in self._workers.values() if isinstance(spec, RunSpec)}
-        for spec in self.unfinished(specs):
+        for spec in specs:
             if not isinstance(spec, RunSpec):
                 yield spec, self.store.prepare(spec)
             elif spec.source.id not in busy and (folder := self._prepare_run(spec)):
@@ -57,12 +57,13 @@ class Scheduler:
 
     def _prepare_run(self, spec: RunSpec) -> JobFolder | None:
         """The run's folder, unless what is stored settles the run without a worker."""
-        folder = self.store.prepare(spec, retry_failed=self._retry_failed)
+        folder = self.store.prepare(spec)
         if folder.read_result().status == "pending":
             if folder.missing_stages(spec):
                 return folder
             self.score(spec)
         self._tried.add(spec.id)
+        self.display.skip(spec)
         self._stop_at_bad_input(spec)
         return None
 
@@ -74,14 +75,15 @@ class Scheduler:
 
     def start(self, specs: Sequence[JobSpec], launcher: Launcher, later: Sequence[JobSpec] = ()) -> bool:
         """Start as many jobs as there is room for. Returns whether any is under way."""
-        for spec, folder in self.ready(specs):
+        waiting = self.unfinished(specs)
+        self.display.expect([*waiting, *later])
+        for spec, folder in self.prepare(waiting):
             sink_warnings, note = SinkWarnings(folder.log), self.reuse_note(spec)
             if (worker := launcher.start(spec, folder)) is None:
                 break
             self._workers[worker] = spec, sink_warnings
             self._tried.add(spec.id)
             self.started.append(spec)
-            self.display.expect([*self.unfinished(specs), *later])
             if note:
                 self.display.say(note)
             self.display.start(spec)

@@ -6,13 +6,13 @@ import platform
 import tempfile
 import time
 from collections.abc import Iterable
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, Self
 
 from tuneoff import __version__
 from tuneoff.errors import InputError, import_extra
-from tuneoff.files import remove, replacing, why_unwritable
-from tuneoff.spec import JobSpec, SearchSpec
+from tuneoff.files import remove, why_unwritable
+from tuneoff.spec import JobSpec, RunSpec, SearchSpec
 from tuneoff.store import JobFolder, Progress, Result, StudyFolder
 from tuneoff.study.launch.interface import INTERRUPTED, Worker
 from tuneoff.study.launch.local import LocalLauncher
@@ -58,17 +58,25 @@ class ClusterLauncher:
     def start(self, spec: JobSpec, folder: JobFolder) -> Worker:
         """Ray keeps the queue, so that a cluster that can grow sees the demand."""
         resource, amount = self._demand(spec.processes)
-        study = StudyFolder.around(folder)
+        study, scorer_name = StudyFolder.around(folder), None
         inputs = {"tokens": self._send(study.data(spec.tokens.folder)), "job": pack(folder.path)}
         if not isinstance(spec, SearchSpec) and spec.general_text:
             inputs["data"] = self._send(study.path / "data", [study.general_text(spec.general_text)])
         if (model := Path(spec.source.model.name)).is_absolute():
             inputs["model"] = self._send(model, sorted(model.iterdir()))
         if (scorer := Path(self._metric.name.rpartition(":")[0])).suffix == ".py":
-            below = [file for file in self._metric.files if file.is_relative_to(scorer.parent)]
-            inputs["scorer"] = self._send(scorer.parent, sorted({*below, *scorer.parent.glob("*.py")}))
+            # From above any package that holds it, since its modules' names are part of its fingerprint.
+            root = next(folder for folder in scorer.parents if not (folder / "__init__.py").exists())
+            files = {
+                *scorer.parent.glob("*.py"),
+                *(each for each in self._metric.files if root in each.parents),
+            }
+            inputs["scorer"] = self._send(root, sorted(files))
+            scorer_name = f"{scorer.relative_to(root).as_posix()}:{self._metric.name.rpartition(':')[2]}"
         task = self._ray.remote(max_retries=_RETRIES, **{f"num_{resource.lower()}s": amount})(run_on_node)
-        reference = task.options(name=spec.label).remote(__version__, self._hang_seconds, **inputs)
+        reference = task.options(name=spec.label).remote(
+            __version__, self._hang_seconds, scorer_name, **inputs
+        )
         return _Task(self._ray, reference, folder)
 
     def _demand(self, processes: int) -> tuple[str, float]:
@@ -113,14 +121,18 @@ class _Task:
         return True
 
     def _bring_home(self, files: Files) -> None:
-        """Put the node's folder in place of ours. The result comes last, as it does from a worker."""
-        self._folder.reopen()
-        self._folder.clear_stages()
-        remove(self._folder.checkpoints().path)
-        last = ("spec.json", "result.json")
-        unpack({name: content for name, content in files.items() if name not in last}, self._folder.path)
-        with replacing(self._folder.path / "result.json") as scratch:
-            scratch.write_bytes(files["result.json"].data)
+        """Add the node's work to the folder. Records come after what they vouch for, as from a worker."""
+        folder = self._folder
+        folder.reopen()
+        remove(folder.checkpoints().path)
+        if any(name.startswith("weights/") for name in files):
+            folder.clear_stages()
+        if not any(name.startswith("rescored/") for name in files):
+            folder.clear_scores()
+        names = sorted(
+            files.keys() - {"spec.json"}, key=lambda name: (name == "result.json", name.startswith("stages/"))
+        )
+        unpack({name: files[name] for name in names}, folder.path)
 
     def progress(self) -> Progress:
         return Progress(phase="on the cluster")
@@ -138,7 +150,9 @@ def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def run_on_node(version: str, hang_seconds: float, *, tokens: Files, job: Files, **others: Files) -> Files:
+def run_on_node(
+    version: str, hang_seconds: float, scorer_name: str | None, *, tokens: Files, job: Files, **others: Files
+) -> Files:
     """The Ray task: lay out a study's folder for this one run, start its worker, and send the run back."""
     if version != __version__:
         raise InputError(
@@ -152,7 +166,8 @@ def run_on_node(version: str, hang_seconds: float, *, tokens: Files, job: Files,
         unpack(tokens, study.data(spec.tokens.folder))
         for name, files in others.items():
             unpack(files, study.path / name)
-        folder.reset(spec := _relocated(spec, study.path))
+        folder.reset(spec := _relocated(spec, study.path, scorer_name))
+        trains = isinstance(spec, RunSpec) and "train" in folder.missing_stages(spec)
         worker = LocalLauncher(hang_seconds).start(spec, folder)
         assert worker, "Ray gave this task its devices"
         try:
@@ -162,16 +177,17 @@ def run_on_node(version: str, hang_seconds: float, *, tokens: Files, job: Files,
             worker.kill()
         if reason := why_unwritable(OSError(folder.read_result().cause)):
             raise InputError(f"{platform.node()} cannot write to {tempfile.gettempdir()}: {reason}.")
+        if not trains:
+            remove(folder.weights)  # The study has them already.
         return pack(folder.path)
 
 
-def _relocated(spec: JobSpec, folder: Path) -> JobSpec:
+def _relocated(spec: JobSpec, folder: Path, scorer_name: str | None) -> JobSpec:
     """Point the spec at the copies that came with it. Paths are no part of its id."""
     fields = spec.model_dump()
     if (folder / "model").is_dir():
         fields["source"]["model"]["name"] = str(folder / "model")
-    for scored in (fields, fields["source"].get("validation")) if (folder / "scorer").is_dir() else ():
+    for scored in (fields, fields["source"].get("validation")) if scorer_name else ():
         if metric := scored and scored.get("metric"):
-            # The study's machine may write either kind of slash.
-            metric["name"] = str(folder / "scorer" / PureWindowsPath(metric["name"]).name)
+            metric["name"] = f"{folder / 'scorer'}/{scorer_name}"
     return spec.model_validate(fields)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuneoff.errors import TuneoffError
+from tuneoff.files import replacing
 
 Files = Mapping[str, NDArray[np.uint8]]
 """Each file's bytes by its relative path. Ray passes arrays on without copying them."""
@@ -26,5 +27,5 @@ def unpack(files: Files, folder: Path) -> None:
         # Windows's rules are the wider ones: they know drives, and both kinds of slash.
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise TuneoffError(f"A file from the cluster, {name!r}, would lie outside its run's folder.")
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.data)
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(content.data)
