@@ -99,11 +99,12 @@ def _is_run(folder: JobFolder) -> bool:
 
 
 def _add_loose(evidence: Evidence, folders: list[JobFolder], metric: str | None) -> None:
-    """Add runs named apart from their study. They keep its margin, and its metric if they all have it."""
+    """Add runs named apart from their study. They keep its warnings and margin, and any metric they share."""
     manifests = []
     for study in dict.fromkeys(map(StudyFolder.around, folders)):
         with suppress(DamagedError):
             manifests.append(study.read_manifest())
+    evidence.warnings += [warning for manifest in manifests for warning in manifest.warnings]
     evidence.margins += [manifest.margin for manifest in manifests]
     usual = manifests[0].metric if manifests and not metric else None
     _add_runs(evidence, folders, usual if usual and all(_has(run, usual) for run in folders) else metric)

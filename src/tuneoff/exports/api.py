@@ -21,7 +21,7 @@ from tuneoff.files import (
     write_json,
     write_text,
 )
-from tuneoff.interop.redaction import file_name
+from tuneoff.redaction import file_name
 from tuneoff.report import printable
 from tuneoff.spec import ModelSettings, anchored_metric
 from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric

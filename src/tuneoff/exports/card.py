@@ -12,7 +12,7 @@ from tuneoff import __version__
 from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.exports.snippet import snippet
 from tuneoff.exports.source import Chosen, is_on_hub
-from tuneoff.interop.redaction import file_name
+from tuneoff.redaction import file_name
 from tuneoff.report.markup import bullets, escaped, fenced, tabulated
 from tuneoff.report.sharing import shareable
 from tuneoff.spec import ModelSettings, RunSpec
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _KINDS = {"adapter": "A PEFT adapter for", "merged": "An adapter merged into", "full": "A full fine-tune of"}
 _RELATIONS = {"adapter": "adapter", "merged": "finetune", "full": "finetune"}
-_BASE_FROM_CONFIG = "PeftConfig.from_pretrained(folder).base_model_name_or_path"
 
 
 def model_card(
@@ -39,9 +38,6 @@ def model_card(
 ) -> str:
     """The card's text. `base_path` leads from the export to an adapter's local base model."""
     spec, comparison = chosen.spec, shareable(comparison)
-    code = snippet(written, base, repository)
-    if base_path and not repository:
-        code = code.replace(_BASE_FROM_CONFIG, f"folder + {'/' + base_path!r}").replace("PeftConfig, ", "", 1)
     source = _text(base.name if is_on_hub(base) else file_name(base.name))
     sections = [
         f"---\n{yaml.safe_dump(_metadata(spec, base, written), sort_keys=False)}---",
@@ -49,7 +45,7 @@ def model_card(
         f"{_KINDS[written.kind]} {source}, trained and exported with tuneoff {__version__}. "
         "The licences of the base model and of the data apply to it.",
         "## Use",
-        fenced(code, "python"),
+        fenced(snippet(written, base, repository, base_path), "python"),
         *map(_text, notes),
         "## Prompt format",
         *_prompt_format(written.usage),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tuneoff.files import digest, write_text
-from tuneoff.interop.redaction import file_name, is_absolute, is_system_folder
+from tuneoff.redaction import file_name, is_absolute, is_system_folder
 
 _PATH_KEYS = ("_path", "_file", "_dir")
 _BASE_KEY = "base_model_name_or_path"

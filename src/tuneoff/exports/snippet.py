@@ -7,6 +7,7 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from tuneoff.exports.source import is_on_hub
+from tuneoff.redaction import file_name
 from tuneoff.spec import QUANTIZED, ModelSettings
 from tuneoff.tasks import PromptFormat, fields
 
@@ -22,13 +23,13 @@ _SAMPLES: dict[str | None, object] = {
 }
 
 
-def snippet(written: "Written", base: ModelSettings, repository: str | None) -> str:
+def snippet(written: "Written", base: ModelSettings, repository: str | None, base_path: str | None) -> str:
     usage = written.usage
     argument, example = _question(usage)
     body = [*_prompt_lines(usage), *_generation_lines(usage)]
     lines = [
         *(["import ast", "import json", "from typing import Any", ""] if usage.prompt_format.fields else []),
-        *_loading_lines(written, base, repository),
+        *_loading_lines(written, base, repository, base_path),
         *_field_functions(usage.prompt_format),
         "",
         "",
@@ -41,7 +42,9 @@ def snippet(written: "Written", base: ModelSettings, repository: str | None) -> 
     return "\n".join(lines)
 
 
-def _loading_lines(written: "Written", base: ModelSettings, repository: str | None) -> list[str]:
+def _loading_lines(
+    written: "Written", base: ModelSettings, repository: str | None, base_path: str | None
+) -> list[str]:
     from tuneoff.model import stock_classes
 
     auto, dequantizing = stock_classes(base)
@@ -49,7 +52,7 @@ def _loading_lines(written: "Written", base: ModelSettings, repository: str | No
     quantized = written.dtype in QUANTIZED
     options = [f"dtype=torch.{base.float_type if quantized else written.dtype}", "device_map='auto'", *trust]
     options += [f"attn_implementation={base.attention!r}"] if base.attention else []
-    peft, transformers = [], [auto, "AutoTokenizer"]
+    transformers = [auto, "AutoTokenizer"]
     lines = [
         f"folder = {repository or '.'!r}  # The folder or the Hub repository that holds this card.",
         f"tokenizer = AutoTokenizer.from_pretrained({', '.join(['folder', *trust])})",
@@ -61,11 +64,15 @@ def _loading_lines(written: "Written", base: ModelSettings, repository: str | No
             lines.append(f"base_name = {base.name!r}")
             options.insert(0, f"revision={base.revision!r}")
         else:
-            peft.append("PeftConfig")
+            name = (
+                f"folder + {'/' + base_path!r}"
+                if base_path and not repository
+                else repr(file_name(base.name))
+            )
             lines.append(
                 "# The base model was a local folder. On another machine, name your copy of it here."
             )
-            lines.append("base_name = PeftConfig.from_pretrained(folder).base_model_name_or_path")
+            lines.append(f"base_name = {name}")
         if quantized:
             transformers.append("BitsAndBytesConfig")
             lines += _quantization_lines(base)
@@ -73,7 +80,6 @@ def _loading_lines(written: "Written", base: ModelSettings, repository: str | No
         if dequantizing:
             transformers.append(dequantizing)
             options.append(f"quantization_config={dequantizing}(dequantize=True)")
-        peft.append("PeftModel")
         transformers.append("GenerationConfig")
         as_base = "" if base.adapter_dtype == "float32" else ", autocast_adapter_dtype=False"
         lines += [
@@ -81,7 +87,7 @@ def _loading_lines(written: "Written", base: ModelSettings, repository: str | No
             "base.generation_config = GenerationConfig.from_pretrained(folder)",
             f"model = PeftModel.from_pretrained(base, folder{as_base})",
         ]
-    imports = [f"from peft import {', '.join(peft)}"] if peft else []
+    imports = ["from peft import PeftModel"] if written.kind == "adapter" else []
     return ["import torch", *imports, f"from transformers import {', '.join(transformers)}", "", *lines]
 
 

@@ -10,8 +10,8 @@ from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import value_at
 from tuneoff.interop.folders import FULL_FINE_TUNING
 from tuneoff.interop.params import training_params
-from tuneoff.interop.redaction import redact_path, redact_settings, redact_text
 from tuneoff.interop.result_schema import Addendum
+from tuneoff.redaction import redact_path, redact_settings, redact_text
 from tuneoff.spec import MetricRef, RunSpec
 from tuneoff.store import JobFolder, Result, StudyFolder
 from tuneoff.telemetry import MetricsLog, read_log

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from tuneoff.errors import InputError, listed
-from tuneoff.interop.redaction import redact_path
+from tuneoff.redaction import redact_path
 from tuneoff.report.caveats import Caveat
 from tuneoff.report.sharing import common_folder
 from tuneoff.report.table import MEASURES, Measure, Row, Table, table_of

@@ -13,7 +13,7 @@ from tuneoff.compare import Comparison
 from tuneoff.errors import InputError, listed
 from tuneoff.files import value_at
 from tuneoff.interop import PeftResult
-from tuneoff.interop.redaction import redact_path, redact_settings
+from tuneoff.redaction import redact_path, redact_settings
 from tuneoff.report.sharing import common_folder
 from tuneoff.report.text import clipped, one_line
 from tuneoff.spec import RunSpec

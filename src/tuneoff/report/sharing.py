@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuneoff.compare import CandidateSummary, Comparison
-from tuneoff.interop.redaction import file_name, is_absolute, redact_text
+from tuneoff.redaction import file_name, is_absolute, redact_text
 
 # Stored warnings may quote a row in these two places. They also cite it by number.
 _QUOTED_ROWS = re.compile(

@@ -10,6 +10,7 @@ from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import StrPath
 from tuneoff.jobs.score import metric_ref, scored
 from tuneoff.report import save_report
+from tuneoff.report.api import is_foreign
 from tuneoff.spec import anchored_metric
 from tuneoff.store import JobFolder, Prediction, StudyFolder
 from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric
@@ -26,6 +27,8 @@ def rescore(out: StrPath, metric: str) -> Comparison:
     scorer = get_metric(anchored_metric(metric, Path.cwd()))
     if not scorer.generates:
         raise InputError("The loss needs the model, not its outputs. Run the study with `metric: loss`.")
+    if is_foreign(folder.report):
+        raise InputError(f"{folder.report} is not one of tuneoff's reports, and would be replaced. Move it.")
     with folder.claimed():
         manifest = folder.read_manifest()
         names = [manifest.baseline, *(name for candidate in manifest.candidates for name in candidate.runs)]

@@ -44,10 +44,15 @@ def workers_on(node):
 
 @pytest.mark.slow
 def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, cluster, tmp_path, workers_here):
-    (tmp_path / "scorer.py").write_text("def length(output, reference):\n    return len(output) / 10\n")
+    (package := tmp_path / "scorers").mkdir()
+    (package / "__init__.py").touch()
+    (package / "scale.py").write_text("SCALE = 10\n")
+    (package / "scorer.py").write_text(
+        "from . import scale\ndef length(output, reference):\n    return len(output) / scale.SCALE\n"
+    )
     settings = study(
         train={"lr": [1e-3, 1e-2], "steps": 5},
-        metric=f"{tmp_path}/scorer.py:length",
+        metric=f"{package}/scorer.py:length",
         forgetting={"passages": 2},
     )
     local = run_study(settings, tmp_path / "local")
@@ -64,7 +69,13 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
     assert same_weights(*final_runs(printed), *final_runs(local))
     on_the_node = next(read_jsonl(final_runs(printed)[0].metrics))["settings"]
     assert on_the_node["model"]["name"] != settings["model"]["name"]
-    assert on_the_node["metric"]["name"] != settings["metric"]
+
+    status, again, said = finish(
+        start(*arguments, "--ray", cluster.address, "--set", "data.limit.test=3", env=os.environ)
+    )
+    assert (status, said.count("trains nothing")) == (0, 1), said
+    assert again["candidates"][0]["train_seconds"] == printed["candidates"][0]["train_seconds"]
+    assert same_weights(*final_runs(again), *final_runs(local))
 
 
 @pytest.mark.full
@@ -82,12 +93,12 @@ def test_a_worker_on_a_node_ends_when_its_study_is_killed(study, cluster, tmp_pa
     wait_for(lambda: is_gone(worker), 0.1)
 
 
-def test_a_parcel_is_unpacked_whole_and_only_inside_its_folder(tmp_path):
+def test_a_folder_is_unpacked_whole_and_only_inside_its_folder(tmp_path):
     (tmp_path / "from/inner").mkdir(parents=True)
     (tmp_path / "from/inner/file").write_bytes(b"\0\1")
-    parcel = pack(tmp_path / "from")
-    unpack(parcel, tmp_path / "to")
+    files = pack(tmp_path / "from")
+    unpack(files, tmp_path / "to")
     assert (tmp_path / "to/inner/file").read_bytes() == b"\0\1"
     for name in ("../file", str(tmp_path / "file"), "..\\file", "C:/file"):
         with pytest.raises(TuneoffError, match="outside"):
-            unpack({name: parcel["inner/file"]}, tmp_path / "to")
+            unpack({name: files["inner/file"]}, tmp_path / "to")

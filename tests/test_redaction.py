@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tuneoff.interop.redaction import redact_path, redact_text
+from tuneoff.redaction import redact_path, redact_text
 
 
 @pytest.mark.parametrize(
