@@ -5,8 +5,8 @@ import pytest
 from tuneoff import InputError, run_study
 from tuneoff.jobs.execute import execute
 from tuneoff.store import Result, Store, StudyFolder, Timings
-from tuneoff.study.budget import parse_duration
-from tuneoff.study.forecast import Cuts, Forecaster
+from tuneoff.study.forecast.budget import parse_duration
+from tuneoff.study.forecast.forecaster import Cuts, Forecaster
 
 from studies import final_runs, plan
 

@@ -4,8 +4,8 @@ import pytest
 from rich.console import Console
 
 from tuneoff.store import Progress, Result
+from tuneoff.study.forecast.time_left import TimeLeft
 from tuneoff.study.progress import Display
-from tuneoff.study.time_left import TimeLeft
 
 from studies import plan
 

@@ -11,8 +11,9 @@ from tuneoff.store.study_folder import StudyFolder
 
 
 class Store:
-    """Answers what a study's folder holds for a planned job. Only `prepare` writes, and a job that was
-    once seen to be done stays so until then.
+    """Answers what a study's folder holds for a planned job.
+
+    Only `prepare` writes. A job that was seen to be done counts as done until it is prepared again.
     """
 
     def __init__(self, study: StudyFolder) -> None:

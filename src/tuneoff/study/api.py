@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
-from tuneoff.files import StrPath, digest
+from tuneoff.files import StrPath
 from tuneoff.interop import fit_columns, is_metamathqa_study, read_experiments
 from tuneoff.report import format_duration, save_report
 from tuneoff.report.api import is_foreign
@@ -19,9 +19,10 @@ from tuneoff.spec import RunSpec, Study, StudyLike, load_study
 from tuneoff.spec.load import as_list
 from tuneoff.store import Store, StudyFolder
 from tuneoff.study.audit import Audit, audit_of
-from tuneoff.study.budget import fit, parse_duration
-from tuneoff.study.durations import Durations
-from tuneoff.study.forecast import Forecaster
+from tuneoff.study.forecast.budget import fit, parse_duration
+from tuneoff.study.forecast.durations import Durations
+from tuneoff.study.forecast.profiling import profile, require_timings
+from tuneoff.study.forecast.time_left import TimeLeft
 from tuneoff.study.keep import discard_weights, mention_unwanted_weights, prune_weights
 from tuneoff.study.launch import ClusterLauncher, Launcher, LocalLauncher
 from tuneoff.study.migration import migrate
@@ -29,7 +30,6 @@ from tuneoff.study.next_jobs import later_runs, manifest_of, next_jobs
 from tuneoff.study.progress import Display
 from tuneoff.study.rescore import scores_have_drifted
 from tuneoff.study.scheduler import Scheduler
-from tuneoff.study.time_left import TimeLeft
 from tuneoff.tasks import Problem, Task, load_task
 
 if TYPE_CHECKING:
@@ -67,28 +67,24 @@ def run_study(
         _planned(study, overrides, folder, display) as plan,
         _launcher(plan, ray) as launcher,
     ):
-        _jobs_at_once(plan, launcher)
+        launcher.capacity(plan.most_processes)  # This raises if a job would find too few devices.
         if seconds:
             plan = _within_budget(plan, seconds, _scheduler(plan, folder, display, retry_failed), launcher)
         scheduler = _scheduler(plan, folder, display, retry_failed)
         store = scheduler.store
         with scheduler.stopping_workers():
             while True:
-                folder.write_manifest(
-                    manifest_of(plan, store, command)
-                )  # So that `compare` works at any time.
+                # In every round, so that `compare` works at any time.
+                folder.write_manifest(manifest_of(plan, store, command))
                 discard_weights(plan, store, display)
                 if not scheduler.start(next_jobs(plan, store), launcher, later_runs(plan, store)):
                     break
                 scheduler.wait()
         _wrap_up(plan, scheduler, prune)
+        if scheduler.scored:
+            display.say(f"Scored the stored outputs of {scheduler.scored:,} runs with {plan.metric.name}.")
         if not scheduler.started:
-            stored = (
-                "the stored outputs were only scored"
-                if scheduler.scored
-                else "every run of this study is stored"
-            )
-            display.say(f"Nothing new to run: {stored}.")
+            display.say("Nothing new to run: every run of this study is stored.")
         comparison = compare_runs(folder.path)
         display.say(f"The report is in {save_report(comparison, StudyFolder(Path(out)).report)}")
     return comparison
@@ -137,7 +133,7 @@ def check_study(
                 return audit
             with Display(quiet=quiet) as display:
                 scheduler, launcher = _scheduler(plan, folder, display), LocalLauncher(study.hang_seconds)
-                return replace(audit, forecast=_profile(plan, scheduler, launcher)[0].forecast())
+                return replace(audit, forecast=profile(plan, scheduler, launcher)[0].forecast())
     except InputError as error:
         return Audit(problems=(Problem("error", str(error)),))
 
@@ -228,46 +224,17 @@ def _wrap_up(plan: "Plan", scheduler: Scheduler, prune: bool) -> None:
     mention_unwanted_weights(plan, store, display)
 
 
-def _jobs_at_once(plan: "Plan", launcher: Launcher) -> int:
-    """How many of the study's jobs can go on at once. Raises InputError if one cannot run at all."""
-    return launcher.capacity(max(candidate.run.processes for candidate in plan.candidates))
-
-
-def _profile(plan: "Plan", scheduler: Scheduler, launcher: Launcher) -> tuple[Forecaster, float]:
-    """Time each candidate, and return a forecaster and the seconds that this took.
-
-    The timings are stored, so a study that resumes is cut to its budget the same way.
-    """
-    specs, study = [candidate.profile for candidate in plan.candidates], scheduler.store.study
-    at_once = study.first_capacity(digest([spec.id for spec in specs])[:16], _jobs_at_once(plan, launcher))
-    with scheduler.stopping_workers():
-        while scheduler.start(specs, launcher):
-            scheduler.wait()
-    results = {spec.name: scheduler.store.result(spec) for spec in specs}
-    seconds = sum(
-        (each.total_seconds or 0) + (each.timings.start_seconds if each.timings else 0)
-        for each in results.values()
-    )
-    return Forecaster(plan, results, study, at_once), seconds / min(at_once, len(specs))
-
-
 def _within_budget(plan: "Plan", seconds: float, scheduler: Scheduler, launcher: Launcher) -> "Plan":
-    forecaster, spent = _profile(plan, scheduler, launcher)
-    store, display = scheduler.store, scheduler.display
-    for spec in (candidate.profile for candidate in plan.candidates):
-        if (result := store.result(spec)).status in ("failed", "canceled"):
-            store.prepare(spec)
-            raise InputError(
-                f"--budget: {spec.name} failed before it could be timed. {result.cause} "
-                "Try again, or leave that candidate out."
-            )
+    forecaster, spent = profile(plan, scheduler, launcher)
+    require_timings(plan, scheduler.store)
     study, given_up = fit(plan, forecaster, seconds, spent)
     if given_up is None:
-        display.say(f"The whole study fits: it needs about {format_duration(forecaster.forecast().seconds)}.")
+        needed = format_duration(forecaster.forecast().seconds)
+        scheduler.display.say(f"The whole study fits: it needs about {needed}.")
         return plan
-    display.warn(given_up)
+    scheduler.display.warn(given_up)
     warnings = (Problem("warning", given_up), *plan.problems)
-    return _without_errors(_plan(study, load_task(study.data), store.study, warnings))
+    return _without_errors(_plan(study, load_task(study.data), scheduler.store.study, warnings))
 
 
 def _command(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuneoff.compare import smallest_visible_difference
 from tuneoff.spec import SplitName
-from tuneoff.study.forecast import Forecast
+from tuneoff.study.forecast.forecaster import Forecast
 from tuneoff.tasks import Problem
 from tuneoff.tasks.audit import ShownExample, SplitSummary
 

@@ -108,6 +108,10 @@ class Plan:
     columns: dict[str, str]
     problems: tuple[tasks.Problem, ...]
 
+    @property
+    def most_processes(self) -> int:
+        return max(candidate.run.processes for candidate in self.candidates)
+
 
 @dataclass(frozen=True)
 class _Model:

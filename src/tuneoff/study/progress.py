@@ -15,7 +15,7 @@ from rich.text import Text
 from tuneoff.report import format_duration, printable
 from tuneoff.spec import JobSpec, RunSpec
 from tuneoff.store import Progress, Result
-from tuneoff.study.time_left import TimeLeft
+from tuneoff.study.forecast.time_left import TimeLeft
 
 _LIVE_INTERVAL_SECONDS = 0.5
 _PLAIN_INTERVAL_SECONDS = 20

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tuneoff.errors import InputError
 from tuneoff.report import format_duration
 from tuneoff.spec import Candidate, Options, Study
-from tuneoff.study.forecast import Cuts, Forecaster
+from tuneoff.study.forecast.forecaster import Cuts, Forecaster
 
 if TYPE_CHECKING:
     from tuneoff.study.plan import CandidatePlan, Plan

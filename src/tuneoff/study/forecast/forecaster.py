@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tuneoff.files import size_bytes
 from tuneoff.spec import Options, RunSpec, TrainSpec
 from tuneoff.store import Result, Status, StudyFolder
-from tuneoff.study.durations import Durations
+from tuneoff.study.forecast.durations import Durations
 
 if TYPE_CHECKING:
     from tuneoff.study.plan import CandidatePlan, Plan
