@@ -128,5 +128,6 @@ def test_a_real_study_shows_its_prompts_and_curves_and_a_study_file_that_loads(s
     assert {"Training loss", "Validation loss", "Peak memory"} <= titles
     assert "Where the time went" in page.read_text()
     [recipe] = Document(comparison).recipes
-    (tmp_path / "again.yaml").write_text(recipe.study)
-    assert load_study(tmp_path / "again.yaml") == load_study(settings)
+    beside_out = tmp_path.parent / "again.yaml"  # The recipe's paths start at the folder that holds `out`.
+    beside_out.write_text(recipe.study)
+    assert load_study(beside_out) == load_study(settings)
