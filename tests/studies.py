@@ -43,8 +43,8 @@ def study(model, data, /, **overrides):
     return merge(settings, overrides)
 
 
-def plan(settings, out):
-    loaded = load_study(settings)
+def plan(settings, out, *overrides):
+    loaded = load_study(settings, overrides)
     return make_plan(loaded, tasks.load_task(loaded.data), StudyFolder(out))
 
 
@@ -55,7 +55,7 @@ def refusal(settings, out):
 
 def prepared_run(settings, out, seed=0, search=False):
     """The folder of the first candidate's run or search, holding its spec."""
-    planned = plan(settings | {"seeds": [seed]}, out)
+    planned = plan(settings, out, f"seeds=[{seed}]")
     assert planned.candidates, planned.problems
     candidate = planned.candidates[0]
     return Store(StudyFolder(out)).prepare(candidate.search if search else candidate.runs()[0])
