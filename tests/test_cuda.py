@@ -47,8 +47,7 @@ def test_every_preset_runs_at_the_precision_of_a_new_gpu_and_of_a_t4(
     settings = study(model=AUTO, candidates=[method], train={"lr": PRESETS[method].lr})
     folder, result = studies.run_here(settings, tmp_path)
     assert (result.status, folder.read_spec().source.train.amp) == ("done", half), result.cause
-    # A method that waits for the GPU in its forward pass does without graphs, and that is no fault.
-    faults = [why for why in result.fallbacks.values() if "synchronizing" not in why]
+    faults = result.fallbacks.values()
     assert not any("its check" in why or "differ" in why for why in faults), result.fallbacks
 
 

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
-GPU_TESTS = ["tests/test_cuda.py", "tests/backends/test_varlen.py", "tests/backends/test_graphs.py"]
+GPU_TESTS = ["tests/test_cuda.py", "tests/backends/test_varlen.py"]
 LOG_CHARACTERS = 20_000
 
 

@@ -124,9 +124,9 @@ def requests():
     ]
 
 
-def our_generation(folder, **changes):
+def our_generation(folder):
     with ours.set_up(folder) as run:
-        path = dataclasses.replace(run.generation_backend.path, drafter=NoDrafts, **changes)
+        path = dataclasses.replace(run.generation_backend.path, drafter=NoDrafts)
         with run.evaluating("test"):
             started = time.perf_counter()
             tokens = sum(len(new) for _, new in path.generate(requests(), lambda _: False))
@@ -202,7 +202,6 @@ def benchmark(folder, rounds):
         "generation, generate": partial(plain_generation, lora),
     }
     once = {
-        "generation, no CUDA graphs": partial(our_generation, lora, cuda_graphs=False),
         "lora, batch of 8": partial(our_training, small),
         "lora, batch of 8, plain loop": partial(plain_training, small),
         "lora, plain loop with cuDNN": partial(with_cudnn, partial(plain_training, lora)),

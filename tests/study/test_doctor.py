@@ -22,7 +22,7 @@ def test_the_real_command_passes_offline_and_leaves_no_files(tmp_path, monkeypat
     status, printed, said = finish(start("doctor", "--json"))
     assert status == 0, (printed, said)
     not_passed = {check["name"] for check in printed["checks"] if check["status"] != "passed"}
-    assert not_passed <= {"variable-length attention", "fused norms", "CUDA graphs"}
+    assert not_passed <= {"variable-length attention", "fused norms"}
     assert (len(printed["checks"]), list(tmp_path.glob("tuneoff*"))) == (len(CHECKS), [])
 
 

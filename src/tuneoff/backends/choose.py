@@ -10,7 +10,6 @@ from tuneoff.backends.attention import why_not_packed
 from tuneoff.backends.check import generation_mismatch, loss_check, nudged, probing
 from tuneoff.backends.fast_generation import PackedGeneration
 from tuneoff.backends.fast_loss import PackedLoss
-from tuneoff.backends.graphs import has_cuda_graphs
 from tuneoff.backends.interface import BudgetedLoss, GenerationBackend
 from tuneoff.backends.memory import has_room_to_copy
 from tuneoff.backends.merging import mergeable_layers
@@ -30,7 +29,7 @@ BackendT = TypeVar("BackendT")
 _MICRO_BATCH_TOKENS_ON_CPU = 768
 _MICRO_BATCH_TOKENS_ELSEWHERE = 8192
 # The speed-ups whose absence is reported. The others depend on the method, or make little difference.
-_REPORTED = ("varlen", "fused_norms", "cuda_graphs")
+_REPORTED = ("varlen", "fused_norms")
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,6 @@ class Chooser:
     micro_batch_tokens: int | None = None
     compiled: bool = False
     """Whether the layers will be compiled for training, which fuses their norms anyway."""
-    sharded: bool = False
-    """Whether the layers will be sharded. FSDP's hooks come after the check, and wait on other streams."""
 
     def for_loss(self, loaded: LoadedModel) -> Choice[BudgetedLoss]:
         budget = self._budget(loaded)
@@ -85,7 +82,6 @@ class Chooser:
             "fused_norms": has_fused_norms(loaded),
             "prepack": has_room_to_copy(prepackable_layers(loaded), loaded.device),
             "merge": has_room_to_copy(bases, loaded.device),
-            "cuda_graphs": has_cuda_graphs(loaded) and not self.sharded,
         }
         return self._choose(plain, speedups, partial(generation_mismatch, loaded, self.probes), reference)
 

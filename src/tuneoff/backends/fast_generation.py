@@ -12,7 +12,6 @@ from tuneoff.backends import memory
 from tuneoff.backends.attention import packed_attention
 from tuneoff.backends.cache import Cache, ForwardPass
 from tuneoff.backends.drafts import Drafter
-from tuneoff.backends.graphs import GraphedDecoding
 from tuneoff.backends.interface import Finished, GenerationRequest
 from tuneoff.backends.merging import mergeable_layers, merged
 from tuneoff.backends.norms import fusable_norms, fused
@@ -21,10 +20,6 @@ from tuneoff.backends.packing import shared_length
 from tuneoff.model.loaded import LoadedModel
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.5
-# CUDA's attention kernel copies a mask whose length is no multiple of this, in every layer.
-_MASK_ALIGNMENT = 16
-# A pass with new prompts has no graph, and takes several times as long. So they wait for each other.
-_FREE_SHARE_TO_LEAVE_THE_GRAPH = 0.25
 
 
 @dataclass
@@ -54,10 +49,6 @@ class _Row:
         return False
 
 
-def _next_inputs(rows: list[_Row], most: int) -> list[tuple[int, list[int]]]:
-    return [(row.last_position, row.next_inputs(most)) for row in rows]
-
-
 @dataclass(frozen=True)
 class PackedGeneration:
     loaded: LoadedModel
@@ -67,7 +58,6 @@ class PackedGeneration:
     varlen: bool = False
     prepack: bool = False
     fused_norms: bool = False
-    cuda_graphs: bool = False
     drafter: Callable[[list[int]], Drafter] = Drafter
     observe: Callable[[int, int, list[int], Tensor], None] | None = None
     """For the check: given a request's index, a position, the tokens fed from there, and their logits."""
@@ -95,17 +85,13 @@ class PackedGeneration:
         # Long prompts tend to get long answers, and those should not be the last to start.
         waiting = deque(sorted(enumerate(requests), key=lambda pair: -len(pair[1].prompt)))
         rows: list[_Row] = []
-        graphs = GraphedDecoding(self.loaded, cache, shared) if self.cuda_graphs else None
         while rows or waiting:
-            joining = self._admit(waiting, cache.slots, len(rows), shared)
+            joining = self._admit(waiting, cache.slots - len(rows), shared)
             prompts = [row.request.prompt for row in joining]
-            if graphs and not joining:
-                fed = _next_inputs(rows, graphs.depth(len(rows)))
-                logits_NV = graphs.logits(fed)
-            else:
-                # Every token that is fed gets logits, so drafts keep to the budget too.
-                fed = _next_inputs(rows, self.micro_batch_tokens // (len(rows) or 1) or 1)
-                logits_NV = self._logits(ForwardPass(cache, fed, prompts, shared, self.loaded, self.varlen))
+            # Every token that is fed gets logits, so drafts keep to the budget too.
+            most = self.micro_batch_tokens // (len(rows) or 1) or 1
+            fed = [(row.last_position, row.next_inputs(most)) for row in rows]
+            logits_NV = self._logits(ForwardPass(cache, fed, prompts, shared, self.loaded, self.varlen))
             rows += joining
             fed += [(len(prompt) - 1, [int(prompt[-1])]) for prompt in prompts]
             choices = logits_NV.max(-1).indices.tolist()
@@ -124,12 +110,10 @@ class PackedGeneration:
                 del choices[own]
 
     def _admit(
-        self, waiting: deque[tuple[int, GenerationRequest]], slots: int, taken: int, shared: int
+        self, waiting: deque[tuple[int, GenerationRequest]], free_slots: int, shared: int
     ) -> list[_Row]:
         joining: list[_Row] = []
-        tokens, free_slots = 0, slots - taken
-        if self.cuda_graphs and free_slots < min(slots * _FREE_SHARE_TO_LEAVE_THE_GRAPH, len(waiting)):
-            return joining
+        tokens = 0
         while waiting and len(joining) < free_slots and tokens < self.micro_batch_tokens:
             index, request = waiting.popleft()
             joining.append(_Row(index, request, self.drafter(request.prompt.tolist())))
@@ -141,7 +125,6 @@ class PackedGeneration:
         one_token = Cache(slots=1, length=1)
         self._logits(ForwardPass(one_token, [], [np.zeros(1, dtype=np.int64)], 0, self.loaded))
         length = max(len(request.prompt) + request.limit for request in requests)
-        length += -length % _MASK_ALIGNMENT if self.cuda_graphs else 0
         budget = memory.free_bytes(self.loaded.device) * _CACHE_SHARE_OF_FREE_MEMORY
         affordable = max(int(budget / (one_token.size_bytes * length)), 1)
         cache = Cache(min(self.batch_size, len(requests), affordable), length)

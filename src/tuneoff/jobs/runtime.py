@@ -112,9 +112,7 @@ class Runtime:
         longest += (self.decoding and self.decoding.max_new_tokens) or 0
         probes = make_probes(self.loaded, np.concatenate(self._first_examples()), longest)
         settings = self.settings
-        return Chooser(
-            self.source.backend, probes, settings.micro_batch_tokens, settings.compile, self.is_sharded
-        )
+        return Chooser(self.source.backend, probes, settings.micro_batch_tokens, settings.compile)
 
     def _first_examples(self) -> list[Ids]:
         split = self.tokens.splits["train"]

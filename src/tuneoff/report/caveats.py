@@ -14,7 +14,6 @@ _FORGONE = {
     "float16": "in float32",
     "varlen": "without variable-length attention",
     "fused_norms": "without fused norms",
-    "cuda_graphs": "without CUDA graphs",
 }
 
 

@@ -167,7 +167,6 @@ CHECKS: dict[str, Callable[[Toy], str]] = {
     "variable-length attention": partial(_speedup, name="varlen"),
     "fused norms": partial(_speedup, name="fused_norms"),
     "generation": _generation,
-    "CUDA graphs": partial(_speedup, name="cuda_graphs"),
     "checkpoint and resume": _resume,
     "memory retry": _memory_retry,
     "export": partial(_export, merge=False),
