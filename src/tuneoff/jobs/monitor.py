@@ -6,15 +6,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import torch
 
 from tuneoff.backends import Choice
-from tuneoff.store import Backend, Checkpoint, JobFolder, Phase, Progress, Result, TokenCounts
+from tuneoff.store import Backend, Checkpoint, JobFolder, Progress, Result, TokenCounts
 from tuneoff.telemetry import Recorder, other_gpu_processes
+from tuneoff.telemetry.costs import UNMEASURED, PhaseCost, in_sequence
 from tuneoff.toolkit import ParameterCount, describe_environment, device_name
 from tuneoff.train.distributed import Distributed
 
@@ -49,7 +49,7 @@ class Monitor:
         self._reported_at, self._reported_phase = -math.inf, ""
         self._start_stage(resumed or Checkpoint(step=0), {})
 
-    def _start_stage(self, earlier: Checkpoint, phases_so_far: dict[str, Phase]) -> None:
+    def _start_stage(self, earlier: Checkpoint, phases_so_far: dict[str, PhaseCost]) -> None:
         self._started_at, self._started = datetime.now(UTC), time.perf_counter()
         self._earlier, self._phases_before, self._retries = earlier, phases_so_far, list(earlier.retries)
         self._other_processes = other_gpu_processes(str(self.device))
@@ -103,9 +103,9 @@ class Monitor:
     def checkpoint(self, step: int) -> Checkpoint:
         """The stage's costs so far, over all attempts."""
         phases = dict(self._earlier.phases)
-        for name, phase in self._phases().items():
-            if phase != (before := self._phases_before.get(name, Phase())):
-                phases[name] = phases.get(name, Phase()) + (phase - before)
+        for name, phase in self.recorder.summary().phases.items():
+            if phase != (before := self._phases_before.get(name, UNMEASURED)):
+                phases[name] = in_sequence(phases.get(name, UNMEASURED), _since(before, phase))
         return Checkpoint(
             step=step,
             telemetry=self.recorder.state.to_dict(),
@@ -129,7 +129,7 @@ class Monitor:
             device_shared=None if others == [None, None] else any(others),
             provenance=self._environment(),
         )
-        self._start_stage(Checkpoint(step=0), self._phases())
+        self._start_stage(Checkpoint(step=0), self.recorder.summary().phases)
         return Result.combined([result, *(self._backends[task] for task in tasks if task in self._backends)])
 
     def training_costs(self) -> Result:
@@ -149,18 +149,24 @@ class Monitor:
         }
         return result + Result(
             steps=summary.steps,
-            phases={"train": Phase(**asdict(summary.train))},
+            phases={"train": summary.train},
             train_seconds=summary.train.seconds,
             peak_memory_bytes=summary.train.peak_memory_bytes,
             tokens_per_second=summary.tokens / summary.train.seconds,
             tokens=TokenCounts.model_validate(counts),
         )
 
-    def _phases(self) -> dict[str, Phase]:
-        return {name: Phase(**asdict(cost)) for name, cost in self.recorder.summary().phases.items()}
-
     def _environment(self) -> dict[str, Any]:
         """Describe the machine. That touches every GPU, so other ranks would look like foreign processes."""
         with suppress(RuntimeError):  # A device that has faulted, whose first error is the one to keep.
             return describe_environment() if self.dist.is_main else {}
         return {}
+
+
+def _since(earlier: PhaseCost, now: PhaseCost) -> PhaseCost:
+    """What was added to a phase's running totals."""
+    return PhaseCost(
+        now.seconds and now.seconds - (earlier.seconds or 0),
+        now.peak_memory_bytes,
+        now.energy_joules and now.energy_joules - (earlier.energy_joules or 0),
+    )

@@ -8,8 +8,9 @@ from pydantic import JsonValue
 
 from tuneoff.errors import DamagedError
 from tuneoff.files import file_digest, remove, rename
-from tuneoff.store.records import Phase, Record
+from tuneoff.store.records import Record
 from tuneoff.store.versioned import read_record, write_record
+from tuneoff.telemetry.costs import PhaseCost
 
 # The one before the latest stays, in case the latest turns out damaged.
 _KEPT = 2
@@ -20,7 +21,7 @@ class Checkpoint(Record):
 
     step: int
     telemetry: dict[str, JsonValue] = {}
-    phases: dict[str, Phase] = {}
+    phases: dict[str, PhaseCost] = {}
     total_seconds: float = 0
     retries: tuple[str, ...] = ()
 

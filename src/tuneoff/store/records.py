@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, JsonValue
 
 from tuneoff.spec import MetricRef
+from tuneoff.telemetry.costs import UNMEASURED, PhaseCost, in_sequence, plus
 
 Status = Literal["done", "diverged", "out_of_memory", "failed", "canceled", "pending"]
 AWAITED: frozenset[Status] = frozenset({"pending", "canceled"})
@@ -24,31 +25,6 @@ class Record(BaseModel):
 class Backend(Record):
     train: BackendName | None = None
     generate: BackendName | None = None
-
-
-class Phase(Record):
-    seconds: float | None = None
-    peak_memory_bytes: int | None = None
-    energy_joules: float | None = None
-
-    def __add__(self, later: "Phase") -> "Phase":
-        return Phase(
-            seconds=_sum(self.seconds, later.seconds),
-            peak_memory_bytes=max(self.peak_memory_bytes or 0, later.peak_memory_bytes or 0) or None,
-            energy_joules=_sum(self.energy_joules, later.energy_joules),
-        )
-
-    def __sub__(self, earlier: "Phase") -> "Phase":
-        """What was added to the running totals since `earlier`."""
-        return Phase(
-            seconds=self.seconds and self.seconds - (earlier.seconds or 0),
-            peak_memory_bytes=self.peak_memory_bytes,
-            energy_joules=self.energy_joules and self.energy_joules - (earlier.energy_joules or 0),
-        )
-
-
-def _sum(first: float | None, second: float | None) -> float | None:
-    return second if first is None else first + (second or 0)
 
 
 class TokenCounts(Record):
@@ -136,7 +112,7 @@ class Result(Record):
     trainable_parameters: int | None = None
     total_parameters: int | None = None
     tokens: TokenCounts | None = None
-    phases: dict[str, Phase] = {}
+    phases: dict[str, PhaseCost] = {}
 
     hardware: str | None = None
     device_shared: bool | None = None
@@ -145,12 +121,15 @@ class Result(Record):
 
     def __add__(self, later: "Result") -> "Result":
         """Follow this result with a later one. Costs add up, and the later status counts."""
-        phases = {name: self.phases.get(name, Phase()) + phase for name, phase in later.phases.items()}
+        phases = {
+            name: in_sequence(self.phases.get(name, UNMEASURED), phase)
+            for name, phase in later.phases.items()
+        }
         return self.model_copy(
             update={key: value for key, value in later if getattr(self, key) is None}
             | {key: getattr(later, key) for key in ("status", "cause", "bad_input")}
             | {
-                "total_seconds": _sum(self.total_seconds, later.total_seconds),
+                "total_seconds": plus(self.total_seconds, later.total_seconds),
                 "processes": self.processes if self.started_at else later.processes,
                 "backend": Backend(**later.backend.model_dump() | self.backend.model_dump(exclude_none=True)),
                 "fallbacks": later.fallbacks | self.fallbacks,

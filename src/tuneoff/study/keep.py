@@ -42,15 +42,16 @@ def _unwanted(plan: "Plan", store: Store) -> Iterator[RunSpec]:
     """The runs whose weights neither `keep` wants nor an unfinished or failed run may need."""
     if plan.study.keep == "all":
         return
-    results = [
-        {run.id: (run, store.result(run)) for run in final_runs(each, store)} for each in plan.candidates
-    ]
-    runs = [pair for by_id in results for pair in by_id.values()]
-    wanted = {run.source.id for run, result in runs if result.status not in ("done", "diverged")}
-    for by_id in results if plan.study.keep == "best" else ():
-        by_source = {run.source.id: result for run, result in by_id.values()}
-        wanted.add(best_on_validation(by_source, plan.metric.higher_is_better) or "")
-    yield from (run for run, _ in runs if run.source.id not in wanted)
+    every_run: list[RunSpec] = []
+    wanted: set[str] = set()
+    for candidate in plan.candidates:
+        runs = final_runs(candidate, store)
+        results = {run.source.id: store.result(run) for run in runs}
+        every_run += runs
+        wanted |= {source for source, result in results.items() if result.status not in ("done", "diverged")}
+        if plan.study.keep == "best" and (best := best_on_validation(results, plan.metric.higher_is_better)):
+            wanted.add(best)
+    yield from (run for run in every_run if run.source.id not in wanted)
 
 
 def _delete(run: RunSpec, folders: list[JobFolder], plan: "Plan", display: Display) -> None:

@@ -60,9 +60,9 @@ def in_sequence(first: PhaseCost, second: PhaseCost) -> PhaseCost:
     if first is UNMEASURED:
         return second
     return PhaseCost(
-        _plus(first.seconds, second.seconds),
+        plus(first.seconds, second.seconds),
         max(first.peak_memory_bytes or 0, second.peak_memory_bytes or 0) or None,
-        _plus(first.energy_joules, second.energy_joules),
+        plus(first.energy_joules, second.energy_joules),
     )
 
 
@@ -80,7 +80,7 @@ def per_second(count: Any, seconds: float | None) -> float | None:
     return count / seconds if seconds and is_number(count) else None
 
 
-def _plus(first: float | None, second: float | None) -> float | None:
+def plus(first: float | None, second: float | None) -> float | None:
     return second if first is None else first + (second or 0.0)
 
 
