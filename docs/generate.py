@@ -29,7 +29,11 @@ HEADINGS = {
     "TrainSettings": "train",
     "GenerateSettings": "generate",
     "ForgettingSettings": "forgetting",
+    "Race": "race",
     "Candidate": "candidate",
+    "CandidateData": "candidate-data",
+    "TrainLimit": "candidate-limit",
+    "EndpointSettings": "endpoint",
 }
 _SAME_KEYS = {"ModelOverrides": "ModelSettings"}
 _TYPES = {

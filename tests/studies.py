@@ -38,6 +38,7 @@ def study(model, data, /, **overrides):
         "generate": {"max_new_tokens": 4},
         "forgetting": False,
         "candidates": ["lora"],
+        "baselines": ["untrained"],
         "seeds": 1,
     }
     return merge(settings, overrides)

@@ -66,7 +66,9 @@ def _add_study(evidence: Evidence, folder: StudyFolder, manifest: Manifest, metr
     wanted = manifest.metric if metric in (None, manifest.metric.name) else metric
     evidence.margins.append(manifest.margin)
     evidence.warnings += manifest.warnings
-    evidence.baselines.append(Entry("untrained", (_read_run(folder.job_named(manifest.baseline), wanted),)))
+    if manifest.baseline:
+        untrained = _read_run(folder.job_named(manifest.baseline), wanted)
+        evidence.baselines.append(Entry("untrained", (untrained,)))
     for candidate in manifest.candidates:
         runs = _alike([_read_run(folder.job_named(name), wanted) for name in candidate.runs])
         searched = Result(status="pending")
@@ -77,7 +79,7 @@ def _add_study(evidence: Evidence, folder: StudyFolder, manifest: Manifest, metr
         obstacle = None if runs else _obstacle(searched)
         evidence.entries.append(Entry(candidate.name, runs, obstacle, searched.search))
 
-    named = {manifest.baseline}.union(*(candidate.runs for candidate in manifest.candidates))
+    named = set(manifest.runs)
     if others := sum(run.path.name not in named and _is_run(run) for run in folder.jobs()):
         evidence.warnings.append(
             f"Runs from earlier versions of this study are left out ({others}). "

@@ -27,7 +27,7 @@ class Trained:
     def read(cls, run: JobFolder, base: ModelSettings) -> Self:
         """Read a run. `base` replaces the stored model settings, which may name a folder that has moved."""
         stored, spec = run.read_run_spec(), training_as_run(run).model_copy(update={"model": base})
-        tokens = StudyFolder.around(run).data(stored.tokens.folder)
+        tokens = StudyFolder.around(run).data(stored.token_files.folder)
         cure = "Run the study again, which makes it anew and trains nothing."
         try:
             data, prompt_format = Tokenized.load(tokens), PromptFormat.load(tokens)

@@ -34,12 +34,12 @@ class Runtime:
         self.monitor = monitor
         self.dist = monitor.dist
         self.study = StudyFolder.around(monitor.folder)
-        self.source = job.source
+        self.source = job.pretrained
         """The planned source, switched to float32 if float16 overflows."""
         self.decoding = _decoding(job)
         """None where the job generates nothing."""
         with monitor.phase("load"):
-            self.tokens = _load_tokens(self.study.data(job.tokens.folder), job.tokens.digest)
+            self.tokens = _load_tokens(self.study.data(job.token_files.folder), job.token_files.digest)
             try:
                 self.tokenizer = load_tokenizer(self.source.model)
                 self._load_base_model()

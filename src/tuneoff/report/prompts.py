@@ -13,8 +13,8 @@ def read_prompts(folder: JobFolder, ids: Set[str]) -> dict[str, str]:
     """Decode these items' prompts, if the tokens and the tokenizer are here. Nothing is fetched."""
     try:
         spec = folder.read_spec()
-        data = StudyFolder.around(folder).data(spec.tokens.folder)
-        if not (ids and data.is_dir() and (file := _tokenizer_file(spec.source.model))):
+        data = StudyFolder.around(folder).data(spec.token_files.folder)
+        if not (ids and data.is_dir() and (file := _tokenizer_file(spec.pretrained.model))):
             return {}
         # Not transformers, which would load torch and may run a model's own code.
         from tokenizers import Tokenizer

@@ -47,7 +47,7 @@ def merged(facts: Iterable[Fact]) -> dict[str, str]:
 
 def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
     commit = value_at(spec.origin, "model", "commit")
-    training, source = spec.training, spec.source
+    training, source = spec.training, spec.pretrained
     return _known(
         ("Model", redact_path(str(value_at(spec.origin, "model", "name") or source.model.name))),
         ("Model commit", commit) if commit else ("Model digest", source.model_digest[:16]),

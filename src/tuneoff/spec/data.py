@@ -70,8 +70,8 @@ class Holdout(Section):
 
 
 class DataSettings(Section):
-    train: Source
-    """The rows to learn from."""
+    train: Source | None = None
+    """The rows to learn from. A study that trains nothing needs only `test`."""
     validation: Source | None = None
     """The rows that choose between learning rates. Held out from `train` when missing."""
     test: Source | None = None
@@ -83,7 +83,7 @@ class DataSettings(Section):
     references: str | None = None
     """A field that lists the acceptable answers. The first is trained unless `target` is given."""
     group: str | None = None
-    """A field, such as a document's id. Rows that share its value stay in one split."""
+    """A field, such as a document's id. Rows that share it stay in one split, and count as one draw."""
     system: str | None = None
     """A system prompt for every example."""
     chat: bool = False
@@ -94,6 +94,12 @@ class DataSettings(Section):
     """Whether training rows that repeat a given test or validation row are left out."""
     limit: SplitLimits = SplitLimits()
     """Use a fixed random sample of a split, never the head of the file."""
+
+    @model_validator(mode="after")
+    def _has_rows(self) -> Self:
+        if not (self.train or self.test):
+            raise ValueError("give `train`, or `test` alone for a study that trains nothing")
+        return self
 
     def relative_to(self, folder: Path) -> Self:
         """These settings with every file named from `folder`."""

@@ -8,8 +8,10 @@ from itertools import product
 from typing import Any
 
 from tuneoff.errors import InputError
+from tuneoff.spec.candidate import Candidate, CandidateData
 from tuneoff.spec.section import Section, merge
-from tuneoff.spec.study import Candidate, GenerateSettings, ModelSettings, Study, TrainSettings
+from tuneoff.spec.settings import GenerateSettings, ModelSettings, TrainSettings
+from tuneoff.spec.study import Study
 
 MOST_CANDIDATES = 500
 
@@ -22,6 +24,7 @@ _SETTINGS: dict[str, Section] = {
     "train": TrainSettings(),
     "model": ModelSettings(name="any"),
     "generate": GenerateSettings(),
+    "data": CandidateData(),
 }
 _SECTIONS = ("options", *_SETTINGS)
 
@@ -56,10 +59,20 @@ def with_axis(grid: Any, keys: list[str], values: Any) -> dict[str, Any]:
 
 
 def _axes_of(candidate: Candidate, shared: Axes, origin: str) -> dict[Address, list[Any]]:
-    if candidate.method.casefold() == "full":
-        shared = {address: values for address, values in shared.items() if address[0] != "options"}
+    shared = {address: values for address, values in shared.items() if _applies(address, candidate)}
     axes = shared | _axes(candidate.grid, f"{origin}: candidates.{candidate.name}.grid")
     return {address: values for address, values in axes.items() if values}
+
+
+def _applies(address: Address, candidate: Candidate) -> bool:
+    """Whether a key of the study's grid means anything to this candidate."""
+    if address == ("options", "shots"):
+        return candidate.kind in ("few-shot", "endpoint")
+    if address[0] == "options":
+        return candidate.kind == "trained" and str(candidate.method).casefold() != "full"
+    if address[:2] == ("data", "limit"):
+        return candidate.kind in ("trained", "majority", "tfidf")
+    return candidate.takes(address[0]) and not (candidate.adapter and address[0] == "model")
 
 
 def _axes(grid: Mapping[str, Any], place: str) -> Axes:
@@ -97,8 +110,8 @@ def _check_key(path: Address, here: str) -> None:
         raise InputError(f"{here}: a key should look like r, options.r or train.batch_size.")
     if first in _SECTIONS:
         return
-    if first == "method":
-        raise InputError(f"{here}: list each method under `candidates`, and put the grid on the study.")
+    if first in ("method", "adapter", "outputs", "endpoint"):
+        raise InputError(f"{here}: list each {first} under `candidates`, and put the grid on the study.")
     if first in Study.model_fields:
         raise InputError(f"{here}: all candidates share `{first}`. A grid varies {', '.join(_SECTIONS)}.")
     if len(path) > 1 and (meant := get_close_matches(first, _SECTIONS, n=1, cutoff=0.75)):

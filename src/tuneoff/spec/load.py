@@ -7,12 +7,13 @@ from typing import Any
 
 from tuneoff.errors import InputError
 from tuneoff.files import StrPath
+from tuneoff.spec.candidate import Candidate
 from tuneoff.spec.data import from_folder
 from tuneoff.spec.grid import expanded
 from tuneoff.spec.overrides import NoSuchCandidateError
 from tuneoff.spec.overrides import overridden as overridden
 from tuneoff.spec.section import Section
-from tuneoff.spec.study import Candidate, Study
+from tuneoff.spec.study import Study
 from tuneoff.spec.yaml_text import MOST_DEPTH, read_yaml
 
 StudyLike = Study | Mapping[str, Any] | StrPath
@@ -62,12 +63,13 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 def _anchored(study: Study, folder: Path) -> Study:
     changes: dict[str, Any] = {
-        "model": study.model.model_copy(update={"name": _model_name(study.model.name, folder)}),
         "data": study.data.relative_to(folder),
         "candidates": tuple(_anchored_candidate(candidate, folder) for candidate in study.candidates),
     }
+    if study.model:
+        changes["model"] = study.model.model_copy(update={"name": _model_name(study.model.name, folder)})
     if study.metric:
-        changes["metric"] = anchored_metric(study.metric, folder)
+        changes["metric"] = tuple(dict.fromkeys(anchored_metric(each, folder) for each in study.metric))
     if study.forgetting and study.forgetting.text:
         text = study.forgetting.text.relative_to(folder)
         changes["forgetting"] = study.forgetting.model_copy(update={"text": text})
@@ -75,10 +77,14 @@ def _anchored(study: Study, folder: Path) -> Study:
 
 
 def _anchored_candidate(candidate: Candidate, folder: Path) -> Candidate:
-    name = candidate.model.get("name")
-    if not isinstance(name, str):
-        return candidate
-    return candidate.model_copy(update={"model": candidate.model | {"name": _model_name(name, folder)}})
+    changes: dict[str, Any] = {}
+    if isinstance(name := candidate.model.get("name"), str):
+        changes["model"] = candidate.model | {"name": _model_name(name, folder)}
+    if candidate.adapter:
+        changes["adapter"] = _model_name(candidate.adapter, folder)
+    if candidate.outputs:
+        changes["outputs"] = tuple(file.relative_to(folder) for file in candidate.outputs)
+    return candidate.model_copy(update=changes)
 
 
 def _model_name(name: str, folder: Path) -> str:

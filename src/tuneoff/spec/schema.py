@@ -4,18 +4,11 @@ from typing import Any, get_args
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from tuneoff.spec.candidate import BASELINES, Candidate, CandidateData
 from tuneoff.spec.data import DataSettings
 from tuneoff.spec.section import Section, may_be_empty
-from tuneoff.spec.study import (
-    DEFAULT_CANDIDATES,
-    DTYPE_SPELLINGS,
-    MOST_SEEDS,
-    Candidate,
-    FloatType,
-    GenerateSettings,
-    Study,
-    TrainSettings,
-)
+from tuneoff.spec.settings import DTYPE_SPELLINGS, FloatType, GenerateSettings, TrainSettings
+from tuneoff.spec.study import DEFAULT_CANDIDATES, MOST_SEEDS, Study
 
 Schema = dict[str, Any]
 
@@ -39,18 +32,28 @@ def study_schema() -> Schema:
     _describe_candidates(sections)
     _also(keys["Study"]["candidates"], _TEXT)
     keys["Study"]["candidates"]["default"] = list(DEFAULT_CANDIDATES)
-    keys["Study"]["seeds"]["uniqueItems"] = True
-    _also(keys["Study"]["seeds"], {"type": "integer", "minimum": 1, "maximum": MOST_SEEDS})
+    seeds = keys["Study"]["seeds"]
+    seeds["anyOf"][1]["uniqueItems"] = True
+    _also(seeds, {"type": "integer", "minimum": 1, "maximum": MOST_SEEDS}, {"const": "auto"})
+    _also(keys["Study"]["baselines"], {"enum": list(BASELINES)}, {"type": "boolean"})
     _also(sections["ForgettingSettings"], {"const": True})
     for name in ("ModelSettings", "Source", "ForgettingSettings", "Candidate"):
         _also(sections[name], _TEXT)
-    kinds: list[type[Section]] = [Study, DataSettings, TrainSettings, GenerateSettings, Candidate]
+    kinds: list[type[Section]] = [
+        Study,
+        DataSettings,
+        TrainSettings,
+        GenerateSettings,
+        Candidate,
+        CandidateData,
+    ]
     for kind in kinds:
         for key, field in kind.model_fields.items():
             if may_be_empty(field):
                 _also(keys[kind.__name__][key], {"type": "null"})
             if isinstance(field.default, Section):
                 del keys[kind.__name__][key]["default"]  # Its own keys give theirs.
+    seeds["default"] = "auto"
     _add_short_dtypes(schema)
     heading = {"$schema": GenerateJsonSchema.schema_dialect, "title": "A tuneoff study"}
     return heading | {key: value for key, value in schema.items() if key not in heading}
@@ -59,7 +62,8 @@ def study_schema() -> Schema:
 def _describe_candidates(sections: Schema) -> None:
     """Give a candidate's overrides, which are plain mappings in the code, the keys of their sections."""
     candidate = sections["Candidate"]
-    candidate["anyOf"] = [{"required": [key]} for key in candidate.pop("required")]
+    del candidate["required"]
+    candidate["anyOf"] = [{"required": [key]} for key in ("name", "method", "adapter", "outputs", "endpoint")]
     model = sections["ModelSettings"]
     sections["ModelOverrides"] = {key: model[key] for key in ("type", "properties", "additionalProperties")}
     overrides = {"model": "ModelOverrides", "train": "TrainSettings", "generate": "GenerateSettings"}
@@ -69,10 +73,10 @@ def _describe_candidates(sections: Schema) -> None:
     _also(candidate["properties"]["model"], _TEXT)
 
 
-def _also(schema: Schema, form: Schema) -> None:
-    """Let a value take one more form."""
+def _also(schema: Schema, *forms: Schema) -> None:
+    """Let a value take more forms."""
     own = {key: schema.pop(key) for key in list(schema) if key not in ("description", "default")}
-    schema["anyOf"] = [*(own["anyOf"] if own.keys() == {"anyOf"} else [own]), form]
+    schema["anyOf"] = [*(own["anyOf"] if own.keys() == {"anyOf"} else [own]), *forms]
 
 
 def _add_short_dtypes(node: Any) -> None:

@@ -3,21 +3,19 @@
 from tuneoff.store.checkpoints import Checkpoint, Checkpoints
 from tuneoff.store.index import Store
 from tuneoff.store.job_folder import JobFolder
+from tuneoff.store.manifest import Manifest, PlannedCandidate
+from tuneoff.store.predictions import Item, Items, Prediction
 from tuneoff.store.records import (
     AWAITED,
     Backend,
     BackendName,
-    Manifest,
-    PlannedCandidate,
-    Prediction,
     Progress,
     Result,
-    Search,
     Status,
     Timings,
     TokenCounts,
-    Trial,
 )
+from tuneoff.store.search import Search, Trial
 from tuneoff.store.study_folder import StudyFolder
 
 __all__ = [
@@ -26,6 +24,8 @@ __all__ = [
     "BackendName",
     "Checkpoint",
     "Checkpoints",
+    "Item",
+    "Items",
     "JobFolder",
     "Manifest",
     "PlannedCandidate",

@@ -8,8 +8,7 @@ from pydantic import JsonValue
 
 from tuneoff.errors import DamagedError
 from tuneoff.files import file_digest, remove, rename
-from tuneoff.store.records import Record
-from tuneoff.store.versioned import read_record, write_record
+from tuneoff.store.versioned import Record, read_record, write_record
 from tuneoff.telemetry.costs import PhaseCost
 
 # The one before the latest stays, in case the latest turns out damaged.

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tuneoff.spec import Seen
+
 
 def upgrade_spec(old: dict[str, Any]) -> dict[str, Any]:
     """The same job in today's fields.
@@ -26,9 +28,13 @@ def upgrade_spec(old: dict[str, Any]) -> dict[str, Any]:
         return new | {"job": "search", "rates": train["lr"], "reserve_rates": old["reserve_rates"]}
     predict = {"data_digest": data["digest"], "items_digest": data["test_digest"], "losses": losses}
     new |= {"predict": predict | _some(old, "generate"), "general_text": old["general_text"]}
-    return new | (
-        {"job": "profile"} if role == "forecast" else {"job": "run"} | _some(old, "metric", "sinks")
-    )
+    if role == "forecast":
+        return new | {"job": "profile"}
+    new |= {"job": "run", "baseline": role == "baseline"} | _some(old, "metric", "sinks")
+    if role != "baseline" and (split := old["origin"].get("data", {}).get("train")):
+        examples = Seen.examples_in(train["steps"], train["batch_size"], split["rows"])
+        new["seen"] = {"examples": examples} | _some(split, "rows", "digest")
+    return new
 
 
 def _some(fields: dict[str, Any], *keys: str) -> dict[str, Any]:

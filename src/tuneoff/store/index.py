@@ -112,5 +112,5 @@ def _divergence(folder: JobFolder) -> Result | None:
 def _named_in_manifest(study: StudyFolder) -> set[str | None]:
     with suppress(DamagedError):
         manifest = study.read_manifest()
-        return {manifest.baseline}.union(*({*each.runs, each.search} for each in manifest.candidates))
+        return {*manifest.runs, *(each.search for each in manifest.candidates)}
     return set()

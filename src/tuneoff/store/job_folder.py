@@ -14,8 +14,10 @@ from tuneoff.files import digest, file_digest, link_or_copy, remove, remove_unfi
 from tuneoff.spec import JobSpec, MetricRef, RunSpec, Stage
 from tuneoff.store import format_1
 from tuneoff.store.checkpoints import Checkpoints
-from tuneoff.store.records import Prediction, Progress, Record, Result, Search
-from tuneoff.store.versioned import read_record, read_versioned, write_record
+from tuneoff.store.predictions import Prediction
+from tuneoff.store.records import Progress, Result
+from tuneoff.store.search import Search
+from tuneoff.store.versioned import Record, read_record, read_versioned, write_record
 
 _JOB_SPEC: TypeAdapter[JobSpec] = TypeAdapter(JobSpec)
 _PREDICTIONS = TypeAdapter(list[Prediction])

@@ -3,23 +3,18 @@
 from collections.abc import Iterable
 from functools import reduce
 from operator import add
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AliasChoices, Field, JsonValue
 
-from tuneoff.spec import MetricRef
+from tuneoff.store.search import Search
+from tuneoff.store.versioned import Record
 from tuneoff.telemetry.costs import UNMEASURED, PhaseCost, in_sequence, plus
 
 Status = Literal["done", "diverged", "out_of_memory", "failed", "canceled", "pending"]
 AWAITED: frozenset[Status] = frozenset({"pending", "canceled"})
 """Of a run that has no outcome yet, and is taken up when its study next runs."""
 BackendName = Literal["fast", "reference"]
-
-
-class Record(BaseModel):
-    """What was not measured is None, never 0."""
-
-    model_config = ConfigDict(frozen=True)
 
 
 class Backend(Record):
@@ -33,25 +28,6 @@ class TokenCounts(Record):
     trained: int
     computed: int
     """What went through the model, padding included and a shared prefix counted once."""
-
-
-class Trial(Record):
-    """One rate, measured on validation after `step` steps. Without a loss, it had diverged by then."""
-
-    lr: float
-    step: int
-    validation_loss: float | None = None
-    validation_score: float | None = None
-    """Measured only where the search chooses by the metric."""
-
-
-class Search(Record):
-    trials: tuple[Trial, ...] = ()
-    """In the order in which they were measured."""
-    lr: float | None = None
-    """The chosen rate."""
-    at_edge: bool = False
-    """Whether no rate beyond the chosen one was tried, so that a better one may lie there."""
 
 
 class Timings(Record):
@@ -87,6 +63,10 @@ class Result(Record):
     processes: int = 1
     resumed_from_step: int | None = None
     steps: int | None = None
+    selected_step: int | None = None
+    """The step whose weights were kept, where that was chosen on validation."""
+    still_improving: bool | None = None
+    """Whether validation was still getting clearly better when the training ended."""
     backend: Backend = Backend()
     fallbacks: dict[str, str] = {}
     """Why `train` or `generate` left the fast backend, or why the run did without `float16` or a speed-up."""
@@ -152,52 +132,7 @@ class Result(Record):
         return reduce(add, results, Result())
 
 
-class Prediction(Record):
-    id: str
-    split: str
-    output: str | None
-    """None where the metric is the loss, and nothing is generated."""
-    reference: str
-    alternatives: tuple[str, ...] = ()
-    """Other answers that count as right."""
-    score: float | None = None
-    """None between the predict stage and the score stage."""
-    parsed: bool = True
-    """False where the scorer found no answer in the output."""
-    cut_off: bool = False
-    """True where the length limit ended the output."""
-    truncated: bool = False
-    """True where the prompt lost its start, to fit the model's context."""
-
-    def to_json(self) -> dict[str, Any]:
-        """Its line in `predictions.jsonl`, without the fields that few rows need."""
-        return self.model_dump(
-            exclude={key for key in ("alternatives", "truncated") if not getattr(self, key)}
-        )
-
-
 class Progress(Record):
     phase: str
     done: int = 0
     total: int = 0
-
-
-class PlannedCandidate(Record):
-    name: str
-    runs: tuple[str, ...] = ()
-    """The folder names of its final runs, in seed order. Empty until its rate is chosen."""
-    search: str | None = None
-    """The folder name of the run that chooses its rate, unless the study gives one."""
-
-
-class Manifest(Record):
-    """The study that last ran in a folder, and which of the folder's runs belong to it."""
-
-    study: dict[str, JsonValue]
-    metric: MetricRef
-    margin: float
-    baseline: str
-    candidates: tuple[PlannedCandidate, ...]
-    warnings: tuple[str, ...] = ()
-    command: tuple[str, ...] = ()
-    """The arguments of the `tuneoff` command that runs this study, where it came from a file."""

@@ -10,8 +10,9 @@ from filelock import FileLock, Timeout
 from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import digest, read_json, remove_unfinished, why_unwritable
 from tuneoff.store.job_folder import JobFolder
-from tuneoff.store.records import Manifest, Record
-from tuneoff.store.versioned import read_record, write_record
+from tuneoff.store.manifest import Manifest
+from tuneoff.store.predictions import Items
+from tuneoff.store.versioned import Record, read_record, write_record
 
 
 class _GeneralText(Record):
@@ -106,6 +107,18 @@ class StudyFolder:
 
     def read_general_text(self, name: str) -> list[list[int]]:
         return read_record(self.general_text(name), _GeneralText).passages
+
+    def items(self, name: str) -> Path:
+        return self.data(f"items-{name}.json")
+
+    def write_items(self, items: Items) -> str:
+        """Store what scoring knows of the rows, and return its digest."""
+        name = digest(items.model_dump())[:16]
+        write_record(self.items(name), items)
+        return name
+
+    def read_items(self, name: str) -> Items:
+        return read_record(self.items(name), Items)
 
     def read_bare_loss(self, key: str) -> float | None:
         """The untrained model's loss on the general text, if an earlier run measured it."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import read_json, write_json
@@ -12,6 +12,12 @@ from tuneoff.files import read_json, write_json
 FORMAT_VERSION = 2
 RecordT = TypeVar("RecordT", bound=BaseModel)
 T = TypeVar("T")
+
+
+class Record(BaseModel):
+    """What was not measured is None, never 0."""
+
+    model_config = ConfigDict(frozen=True)
 
 
 def write_record(path: Path, record: BaseModel, *, durable: bool = True) -> None:

@@ -159,7 +159,10 @@ def _planned(
 def _validate_out(study: Study, folder: StudyFolder) -> None:
     """Refuse a folder in which the study would replace a file of the user's, or change a model."""
     cure = "Name a folder of the study's own with --out."
-    models = [study.model.name, *(candidate.model.get("name") for candidate in study.candidates)]
+    models = [
+        study.model and study.model.name,
+        *(candidate.model.get("name") for candidate in study.candidates),
+    ]
     if any(name and Path(str(name)).resolve() == folder.path.resolve() for name in models):
         raise InputError(f"{folder.path} holds the model, which the study's files would change. {cure}")
     with suppress(OSError):  # Claiming the folder says what is wrong with it.
@@ -202,7 +205,7 @@ def _launcher(plan: "Plan", ray: str | None) -> AbstractContextManager[Launcher]
 def _scheduler(plan: "Plan", folder: StudyFolder, display: Display, retry_failed: bool = False) -> Scheduler:
     migrate(folder, plan.tokens.values())
     display.time_left = TimeLeft(
-        lambda spec: Durations.relative(spec, plan.tokens[spec.tokens.folder]).job(spec)
+        lambda spec: Durations.relative(spec, plan.tokens[spec.token_files.folder]).job(spec)
     )
     return Scheduler(Store(folder), plan.metric, display, retry_failed=retry_failed)
 

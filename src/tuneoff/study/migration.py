@@ -25,7 +25,9 @@ def migrate(study: StudyFolder, planned: Iterable[Tokenized]) -> None:
     for folder in study.jobs():
         with suppress(DamagedError):
             spec = folder.read_spec()
-            if _has_one_digest(spec) and (tokens := tokens_of(spec.tokens.folder, spec.tokens.digest)):
+            if _has_one_digest(spec) and (
+                tokens := tokens_of(spec.token_files.folder, spec.token_files.digest)
+            ):
                 spec = _with_stage_digests(spec, tokens)
                 if isinstance(spec, RunSpec):
                     _write_stages(spec, folder)
@@ -34,7 +36,7 @@ def migrate(study: StudyFolder, planned: Iterable[Tokenized]) -> None:
 
 def _has_one_digest(spec: JobSpec) -> bool:
     stage = spec.source if isinstance(spec, SearchSpec) else spec.predict
-    return stage.data_digest == spec.tokens.digest
+    return spec.tokens is not None and stage.data_digest == spec.tokens.digest
 
 
 def _with_stage_digests(spec: JobSpec, tokens: Tokenized) -> JobSpec:

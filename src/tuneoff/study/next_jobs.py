@@ -42,6 +42,8 @@ def manifest_of(plan: "Plan", store: Store, command: tuple[str, ...]) -> Manifes
     return Manifest(
         study=plan.study.model_dump(mode="json", exclude_unset=True),
         metric=plan.untrained.metric,
+        other_metrics=plan.untrained.other_metrics,
+        baselines=(PlannedCandidate(name="untrained", runs=(name(plan.untrained),)),),
         margin=plan.study.margin,
         baseline=name(plan.untrained),
         candidates=tuple(

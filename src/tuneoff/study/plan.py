@@ -17,7 +17,6 @@ from tuneoff.model import (
     locate_model,
     resolve_method,
     settle_precision,
-    steps_per_epoch,
     validate_generation,
     validate_method,
 )
@@ -25,12 +24,14 @@ from tuneoff.model.vocabulary import read_vocabulary
 from tuneoff.spec import (
     Candidate,
     GenerateSettings,
+    GenerateSpec,
     ModelSettings,
     PredictSpec,
     Pretrained,
     ProfileSpec,
     RunSpec,
     SearchSpec,
+    Seen,
     Study,
     TokensRef,
     TrainSettings,
@@ -38,6 +39,8 @@ from tuneoff.spec import (
     ValidationByMetric,
 )
 from tuneoff.store import StudyFolder
+from tuneoff.study.items import items_of
+from tuneoff.study.length import settle_length
 from tuneoff.study.rates import Rates
 from tuneoff.tasks.tokens import Vocabulary
 from tuneoff.tasks.tokens.files import VERSION as TOKENS_VERSION
@@ -46,7 +49,6 @@ from tuneoff.telemetry import check_sinks
 if TYPE_CHECKING:
     from tuneoff.toolkit import ParameterCount
 
-DEFAULT_STEPS = 200
 # Far from the usual seeds, so that adding a seed to a study does not repeat its searches.
 _SEARCH_SEED = 1_000_003
 
@@ -77,10 +79,11 @@ class CandidatePlan:
         return SearchSpec(
             name=self.name,
             source=self._source(seed, self.rates.tried[0]),
-            tokens=self.run.tokens,
+            tokens=self.run.token_files,
             origin=self.run.origin,
             rates=self.rates.tried,
             reserve_rates=self.rates.reserve,
+            refine=bool(self.rates.reserve),
         )
 
     @property
@@ -145,7 +148,7 @@ def make_plan(study: Study, task: tasks.Task, folder: StudyFolder) -> Plan:
         untrained=untrained,
         candidates=tuple(candidates),
         tokens=planner.tokens,
-        data=planner.audits[untrained.tokens.folder],
+        data=planner.audits[untrained.token_files.folder],
         columns=task.columns,
         problems=tuple(dict.fromkeys([*problems, *errors, *_twins(candidates)])),
     )
@@ -170,7 +173,8 @@ class _Planner:
         self.study = study
         self.task = task
         self.folder = folder
-        self.metric = tasks.get_metric(study.metric or task.default_metric)
+        self.metric, *self.other_metrics = map(tasks.get_metric, study.metric or [task.default_metric])
+        self.items = folder.write_items(items_of(task))
         self.tokens: dict[str, tasks.Tokenized] = {}
         self.audits: dict[str, tasks.DataAudit] = {}
         self._models: dict[object, _Model] = {}
@@ -178,6 +182,7 @@ class _Planner:
 
     def untrained(self) -> RunSpec:
         study = self.study
+        assert study.model
         model, _ = settle_precision(study.model, TrainSettings(), trains_all=False)
         run = self._run("untrained", model, study.train, study.generate)
         self._general_texts()  # A fault in them is the study's, not a candidate's.
@@ -185,7 +190,8 @@ class _Planner:
 
     def candidate(self, candidate: Candidate) -> CandidatePlan:
         """Resolve and validate a candidate's settings, and build its template run."""
-        study, preset = self.study, find_preset(candidate.method)
+        study, preset = self.study, find_preset(str(candidate.method))
+        assert study.model
         another_model = {"revision": None} if "name" in candidate.model else {}
         settings, train = settle_precision(
             study.model.overridden(another_model | preset.model | candidate.model, "model"),
@@ -195,12 +201,10 @@ class _Planner:
         run = self._run(
             candidate.name, settings, train, study.generate.overridden(candidate.generate, "generate")
         )
-        model, tokens = self._model(settings), self.tokens[run.tokens.folder]
-        steps = train.steps or DEFAULT_STEPS
-        if train.epochs:
-            steps = max(
-                round(train.epochs * steps_per_epoch(len(tokens.splits["train"]), train.batch_size)), 1
-            )
+        model, tokens = self._model(settings), self.tokens[run.token_files.folder]
+        rows = len(tokens.splits["train"])
+        train = settle_length(train, rows)
+        steps = train.steps or 0
         rates = Rates.of(train.lr, preset.lr)
         method = resolve_method(preset, candidate.options, model.skeleton, steps)
         if method.sees_later_tokens and not self.metric.generates:
@@ -219,13 +223,23 @@ class _Planner:
             **dict(run.source),
             seed=0,
             method=method,
-            train=train.model_copy(update={"steps": steps, "epochs": None, "lr": rates.middle}),
+            train=train.model_copy(update={"lr": rates.middle}),
             data_digest=tokens.training_digest,
             validation=validation,
         )
         parameters = validate_method(training, model.skeleton)
-        run = run.model_copy(update={"source": training, "general_text": self._general_text(model)})
-        return CandidatePlan(run, training, rates, study.seeds, parameters)
+        run = run.model_copy(
+            update={
+                "source": training,
+                "general_text": self._general_text(model),
+                "seen": Seen(
+                    rows=rows,
+                    examples=Seen.examples_in(steps, train.batch_size, rows),
+                    digest=self.task.digests["train"],
+                ),
+            }
+        )
+        return CandidatePlan(run, training, rates, study.possible_seeds[: study.certain_seeds], parameters)
 
     def _run(
         self, name: str, settings: ModelSettings, train: TrainSettings, generate: GenerateSettings
@@ -249,10 +263,13 @@ class _Planner:
             predict=PredictSpec(
                 data_digest=tokens.prediction_digest("test"),
                 items_digest=items_digest,
-                generate=generate.model_copy(update={"max_new_tokens": limit}),
+                generate=GenerateSpec.model_validate(dict(generate) | {"max_new_tokens": limit}),
                 losses=not self.metric.generates,
             ),
             metric=metric_ref(self.metric),
+            other_metrics=tuple(map(metric_ref, self.other_metrics)),
+            items=self.items,
+            baseline=name == "untrained",
             origin={
                 "model": {"name": origin.name, "commit": origin.commit, "created_at": origin.created_at},
                 "data": {

@@ -31,9 +31,11 @@ def rescore(out: StrPath, metric: str) -> Comparison:
         raise InputError(f"{folder.report} is not one of tuneoff's reports, and would be replaced. Move it.")
     with folder.claimed():
         manifest = folder.read_manifest()
-        names = [manifest.baseline, *(name for candidate in manifest.candidates for name in candidate.runs)]
         # All are scored before any is written, so a scorer that fails half-way changes nothing.
-        scores = {run: [scored(row, scorer) for row in _outputs(run)] for run in map(folder.job_named, names)}
+        scores = {
+            run: [scored(row, scorer) for row in _outputs(run)]
+            for run in map(folder.job_named, manifest.runs)
+        }
         for run, rows in scores.items():
             if rows:
                 run.add_scores(metric_ref(scorer), rows)

@@ -1,7 +1,9 @@
 """The two shapes of an example, whatever file it came from and whatever model will read it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tuneoff.tasks.reading import Row
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -12,18 +14,28 @@ They stay apart because a template may spell a special token on purpose, while a
 """
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _FromRow:
+    alternatives: tuple[str, ...] = ()
+    """Other answers that count as right, beside the target."""
+    group: str | None = None
+    """Examples of one group stay in one split."""
+    row: Row | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The values of its row, by column."""
+        return dict(zip(self.row.names, self.row.values, strict=True)) if self.row else {}
+
+
 @dataclass(frozen=True, slots=True)
-class Completion:
+class Completion(_FromRow):
     """A prompt and the target that follows it. Plain text has an empty prompt."""
 
     id: str
     """The number of its row in its source, from 1."""
     prompt_pieces: Filled
     target_pieces: Filled
-    alternatives: tuple[str, ...] = ()
-    """Other answers that count as right, beside the target."""
-    group: str | None = None
-    """Examples of one group stay in one split."""
 
     @property
     def prompt(self) -> str:
@@ -71,7 +83,7 @@ class Turn:
 
 
 @dataclass(frozen=True, slots=True)
-class Chat:
+class Chat(_FromRow):
     """A conversation that ends in the reply to score."""
 
     id: str
@@ -79,10 +91,6 @@ class Chat:
     turns: tuple[Turn, ...]
     tools: tuple[str, ...] = ()
     """The definition of each tool, in JSON."""
-    alternatives: tuple[str, ...] = ()
-    """Other answers that count as right, beside the target."""
-    group: str | None = None
-    """Examples of one group stay in one split."""
 
     @property
     def prompt(self) -> str:

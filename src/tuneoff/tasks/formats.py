@@ -67,7 +67,7 @@ class Format:
         """The example for a row, or None if its reply is marked as bad."""
         if self.verdict and self.verdict.text(row).strip().lower() in ("false", "0"):
             return None
-        example = self.read(row, example_id)
+        example = replace(self.read(row, example_id), row=row)
         if self.references:
             others = (text for text in self.references.texts(row) if text != example.reference)
             example = replace(example, alternatives=tuple(others))

@@ -15,8 +15,8 @@ from tuneoff.tasks.formats import PLAIN_TEXT
 from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.reading import describe_source
 from tuneoff.tasks.related import repeats
-from tuneoff.tasks.scoring import choose_metric
-from tuneoff.tasks.source import load_source
+from tuneoff.tasks.scoring import are_labels, choose_metric
+from tuneoff.tasks.source import LoadedSource, load_source
 from tuneoff.tasks.splits import MOST_DEFAULT_ROWS, hold_out, sample
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
@@ -34,6 +34,7 @@ _EARLIER_AND_LATER: list[tuple[SplitName, SplitName]] = [
 @dataclass(frozen=True)
 class Task:
     splits: dict[SplitName, Sequence[Example]]
+    """Without `data.train`, those that are not given are empty."""
     format: str
     """The format of the training data."""
     columns: dict[str, str]
@@ -41,6 +42,8 @@ class Task:
     prompt_format: PromptFormat
     default_metric: str
     metric_reason: str
+    labels: tuple[str, ...]
+    """The distinct references of all sources, where they are labels."""
     digests: dict[SplitName, str]
     """A hash of each split's examples, which is the same for any file that holds them."""
     sources: dict[SplitName, dict[str, Any]]
@@ -53,9 +56,10 @@ class Task:
 
 def load_task(data: DataSettings) -> Task:
     given: dict[SplitName, Source] = {name: source for name in SPLITS if (source := getattr(data, name))}
-    train = load_source(data.train, "train", data)
+    first = next(iter(given))
+    train = load_source(given[first], first, data)
     loaded = {
-        name: train if name == "train" else load_source(source, name, data, like=train)
+        name: train if name == first else load_source(source, name, data, like=train)
         for name, source in given.items()
     }
     whole = {name: each.examples for name, each in loaded.items()}
@@ -64,12 +68,14 @@ def load_task(data: DataSettings) -> Task:
     left_out = {
         name: len(each.examples) - len(whole[name]) + each.rows_left_out for name, each in loaded.items()
     }
-    if missing := {name: getattr(data.holdout, name) for name in HELD_OUT if name not in given}:
-        whole |= hold_out(whole["train"], missing, data.train.path)
+    missing = {name: getattr(data.holdout, name) for name in HELD_OUT if data.train and name not in given}
+    if missing:
+        whole |= hold_out(whole["train"], missing, given["train"].path)
     if "test" in missing:
         notes += _unmet_limit(data.limit.test or 0, len(whole["test"]))
     splits = {
-        name: sample(whole[name], getattr(data.limit, name), every_class=name in missing) for name in SPLITS
+        name: sample(whole.get(name, []), getattr(data.limit, name), every_class=name in missing)
+        for name in SPLITS
     }
 
     origins = {
@@ -86,10 +92,12 @@ def load_task(data: DataSettings) -> Task:
         prompt_format=train.prompt_format,
         default_metric=metric,
         metric_reason=reason,
+        labels=_labels(train.examples, loaded.values()),
         digests={name: _digest(splits[name]) for name in SPLITS},
         sources={
-            name: origins.get(name, origins["train"]) | {"rows": len(splits[name]), "carved": name in missing}
+            name: origins.get(name, origins[first]) | {"rows": len(splits[name]), "carved": name in missing}
             for name in SPLITS
+            if name in whole
         },
         notes=tuple(dict.fromkeys(_without_folders(note, given.values()) for note in notes)),
         overlaps=tuple(overlaps),
@@ -101,6 +109,12 @@ def cite(ids: Sequence[str], split: SplitName) -> str:
     more = ", ..." if len(ids) > _ROWS_CITED else ""
     rows = "row" if len(ids) == 1 else "rows"
     return f"{len(ids):,} {split} {rows} (number {', '.join(ids[:_ROWS_CITED])}{more})"
+
+
+def _labels(train: Sequence[Example], sources: Iterable[LoadedSource]) -> tuple[str, ...]:
+    if not are_labels([example.reference for example in train]):
+        return ()
+    return tuple(sorted({example.reference for source in sources for example in source.examples}))
 
 
 def _without_overlap(given: Splits, data: DataSettings) -> tuple[Splits, list[str]]:
@@ -118,7 +132,7 @@ def _without_overlap(given: Splits, data: DataSettings) -> tuple[Splits, list[st
         if data.overlap == "drop" and not all(repeated):
             splits[earlier] = list(compress(splits[earlier], map(not_, repeated)))
             notes.append(f"Overlap with {later}: left out {cite(ids, earlier)}.")
-        elif data.overlap == "drop" and (earlier, later) == ("train", "test"):
+        elif data.train and data.overlap == "drop" and (earlier, later) == ("train", "test"):
             raise InputError(
                 f"{data.train.path}: every training row repeats a test row or shares its group, so none is "
                 "left. Remove data.test to hold rows out instead, or set data.overlap to keep."

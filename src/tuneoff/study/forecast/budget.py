@@ -100,7 +100,7 @@ def _cut(plan: "Plan", cuts: Cuts, whole: Cuts) -> Study:
         data = data.model_copy(update={"limit": data.limit.model_copy(update={"test": cuts.test_rows})})
     candidates = tuple(map(_cut_candidate, study.candidates, plan.candidates, [cuts] * len(plan.candidates)))
     return study.model_copy(
-        update={"seeds": study.seeds[: cuts.seeds], "data": data, "candidates": candidates}
+        update={"seeds": study.possible_seeds[: cuts.seeds], "data": data, "candidates": candidates}
     )
 
 

@@ -75,7 +75,7 @@ class Forecaster:
         self._measured = measured
         self._folder = folder
         self._at_once = at_once
-        self.whole = Cuts(len(plan.study.seeds), plan.data.splits["test"].rows)
+        self.whole = Cuts(plan.study.certain_seeds, plan.data.splits["test"].rows)
         self._durations = {
             candidate.name: self._measure(candidate.run)
             for candidate in plan.candidates
@@ -85,7 +85,7 @@ class Forecaster:
     def _measure(self, run: RunSpec) -> Durations:
         passages = self._folder.read_general_text(run.general_text) if run.general_text else []
         return Durations.measured(
-            self._measured[run.name], self._plan.tokens[run.tokens.folder], sum(map(len, passages))
+            self._measured[run.name], self._plan.tokens[run.token_files.folder], sum(map(len, passages))
         )
 
     def forecast(self, cuts: Cuts | None = None) -> Forecast:

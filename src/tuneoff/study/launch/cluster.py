@@ -59,10 +59,10 @@ class ClusterLauncher:
         """Ray keeps the queue, so that a cluster that can grow sees the demand."""
         resource, amount = self._demand(spec.processes)
         study, scorer_name = StudyFolder.around(folder), None
-        inputs = {"tokens": self._send(study.data(spec.tokens.folder)), "job": pack(folder.path)}
+        inputs = {"tokens": self._send(study.data(spec.token_files.folder)), "job": pack(folder.path)}
         if not isinstance(spec, SearchSpec) and spec.general_text:
             inputs["data"] = self._send(study.path / "data", [study.general_text(spec.general_text)])
-        if (model := Path(spec.source.model.name)).is_absolute():
+        if (model := Path(spec.pretrained.model.name)).is_absolute():
             inputs["model"] = self._send(model, sorted(model.iterdir()))
         if (scorer := Path(self._metric.name.rpartition(":")[0])).suffix == ".py":
             # From above any package that holds it, since its modules' names are part of its fingerprint.
@@ -163,7 +163,7 @@ def run_on_node(
         folder = study.job_named("run")
         unpack(job, folder.path)
         spec = folder.read_spec()
-        unpack(tokens, study.data(spec.tokens.folder))
+        unpack(tokens, study.data(spec.token_files.folder))
         for name, files in others.items():
             unpack(files, study.path / name)
         folder.reset(spec := _relocated(spec, study.path, scorer_name))

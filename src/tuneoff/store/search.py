@@ -1,0 +1,22 @@
+"""What a search for a learning rate has measured."""
+
+from tuneoff.store.versioned import Record
+
+
+class Trial(Record):
+    """One rate, measured on validation after `step` steps. Without a loss, it had diverged by then."""
+
+    lr: float
+    step: int
+    validation_loss: float | None = None
+    validation_score: float | None = None
+    """Measured only where the search chooses by the metric."""
+
+
+class Search(Record):
+    trials: tuple[Trial, ...] = ()
+    """In the order in which they were measured."""
+    lr: float | None = None
+    """The chosen rate."""
+    at_edge: bool = False
+    """Whether no rate beyond the chosen one was tried, so that a better one may lie there."""
