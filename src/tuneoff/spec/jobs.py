@@ -65,6 +65,8 @@ class _Job(Section):
     source: AnySource
     tokens: TokensRef | None = None
     """None for a source without a model, which needs no worker."""
+    items: str | None = None
+    """The digest of the stored `Items`: what scoring knows of the rows, beyond their references."""
     origin: dict[str, JsonValue] = {}
     """Where the model and the data came from."""
 
@@ -120,8 +122,6 @@ class RunSpec(_Job):
     metric: MetricRef
     """The one that decides."""
     other_metrics: tuple[MetricRef, ...] = ()
-    items: str | None = None
-    """The digest of the stored `Items`: what scoring knows of the rows, beyond their references."""
     baseline: bool = False
     seen: Seen | None = None
     """None where it is unknown, or nothing."""

@@ -80,6 +80,7 @@ class CandidatePlan:
             name=self.name,
             source=self._source(seed, self.rates.tried[0]),
             tokens=self.run.token_files,
+            items=self.run.items,
             origin=self.run.origin,
             rates=self.rates.tried,
             reserve_rates=self.rates.reserve,
