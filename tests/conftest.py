@@ -34,6 +34,17 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def llama_cpp():
+    """llama.cpp's converter and server, from the folder that TUNEOFF_TEST_LLAMA_CPP names."""
+    from servers import LlamaCpp
+
+    folder = os.environ.get("TUNEOFF_TEST_LLAMA_CPP")
+    if not folder or not (llama_cpp := LlamaCpp(Path(folder).resolve())).converter.exists():
+        pytest.skip("llama.cpp is missing: `make llama-cpp` fetches it")
+    return llama_cpp
+
+
+@pytest.fixture(scope="session")
 def llama(tmp_path_factory):
     """The folder of a tiny random Llama."""
     import tiny
