@@ -51,7 +51,7 @@ def measure(path: Path, model: str) -> dict[str, float]:
     marks.append(time.process_time())
     tokenized = tokenize(task, tokenizer, path.with_suffix(".tokens"))
     marks.append(time.process_time())
-    summaries = audit(task, tokenized, tokenizer, get_metric(task.default_metric)).splits
+    summaries = audit(task, tokenized, tokenizer, [get_metric(task.default_metric)]).splits
     marks.append(time.process_time())
     # A child starts with its parent's peak, so the parent imports nothing large and holds no rows.
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (

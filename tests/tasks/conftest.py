@@ -42,6 +42,6 @@ def prepare(write, load_whole, tmp_path):
         tokenizer = tiny.tokenizer() if tokenizer is None else tokenizer
         task = load_whole(write("rows.jsonl", rows), **settings)
         tokenized = tokenize(task, tokenizer, tmp_path / "tokens", loss_on=loss_on, max_length=max_length)
-        return tokenized, audit(task, tokenized, tokenizer, get_metric(metric))
+        return tokenized, audit(task, tokenized, tokenizer, [get_metric(metric)])
 
     return prepare

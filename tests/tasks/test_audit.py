@@ -19,7 +19,7 @@ def check(write, tmp_path):
         rows = {name: labelled(name[:2].upper(), 9) for name in ("train", "validation", "test")} | rows
         files = {name: write(f"{name}.jsonl", each) for name, each in rows.items()}
         task, tokenizer = load_task(DataSettings(**files | (templates or {}))), tokenizer or tiny.tokenizer()
-        return audit(task, tokenize(task, tokenizer, tmp_path / "tokens"), tokenizer, get_metric(metric))
+        return audit(task, tokenize(task, tokenizer, tmp_path / "tokens"), tokenizer, [get_metric(metric)])
 
     return check
 
@@ -89,7 +89,7 @@ def test_an_odd_target_is_not_quoted_in_whichever_split_it_lands(write, tmp_path
     rows = labelled("a", 60, lambda at: f"Jo Bloggs {at}" if at < 15 else "XY"[at % 2])
     task = load_task(DataSettings(train=write("a.jsonl", rows), holdout={"test": 0.4}))
     report = audit(
-        task, tokenize(task, tiny.tokenizer(), tmp_path / "t"), tiny.tokenizer(), get_metric("exact")
+        task, tokenize(task, tiny.tokenizer(), tmp_path / "t"), tiny.tokenizer(), [get_metric("exact")]
     )
     warnings = " ".join(problem.message for problem in report.problems)
     assert "Unseen labels" in warnings
@@ -103,7 +103,7 @@ def test_held_out_rows_are_measured_against_the_context_and_not_the_training_len
         tiny.tokenizer(),
     )
     tokenized = tokenize(task, tokenizer, tmp_path / "tokens", max_length=20)
-    report = audit(task, tokenized, tokenizer, get_metric("exact"), context=50)
+    report = audit(task, tokenized, tokenizer, [get_metric("exact")], context=50)
     assert "model's 50 tokens: 1 test row (number 3). They lose the start" in only_warning(report)
     assert report.splits["test"].too_long == 1
 

@@ -70,6 +70,6 @@ def test_a_proposal_for_real_data_passes_the_audit(file, rows, metric, siblings,
     }
     task = load_task(DataSettings(train=real_data / file, limit={"train": 200, "test": 200}, **settings))
     tokenizer = tiny.tokenizer()
-    report = audit(task, tokenize(task, tokenizer, tmp_path / "t"), tokenizer, get_metric(metric))
+    report = audit(task, tokenize(task, tokenizer, tmp_path / "t"), tokenizer, [get_metric(metric)])
     assert not [each for each in report.problems if each.level == "error" or "rejects" in each.message]
     assert all(example.target.endswith("<eos>") for example in report.examples)

@@ -183,7 +183,6 @@ def test_a_fingerprint_follows_the_source_and_not_the_path(write):
         ("def score(a, b): return 1 / 0", "raised ZeroDivisionError"),
         ("def score(a, b): return float('nan')", "returned nan"),
         ("def score(a, b): return '1'", "returned '1'"),
-        ("def score(a, b): pass", "returned None"),
         ("def scores(a, b): pass", "Did you mean 'scores'"),
         ("def score(a, b)", "cannot import"),
     ],

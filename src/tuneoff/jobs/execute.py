@@ -13,7 +13,7 @@ from tuneoff.jobs.profile import profile
 from tuneoff.jobs.resuming import latest_checkpoint
 from tuneoff.jobs.run import run_stages
 from tuneoff.jobs.runtime import Runtime
-from tuneoff.jobs.score import load_metric, score_run, stored_result
+from tuneoff.jobs.score import load_metrics, score_run, stored_result
 from tuneoff.jobs.search import search
 from tuneoff.model.faults import describe, is_out_of_memory
 from tuneoff.spec import JobSpec, ProfileSpec, RunSpec, SearchSpec
@@ -59,7 +59,7 @@ def _attempt_run(spec: RunSpec, folder: JobFolder, dist: Distributed, device: to
         recorder = _recorder(spec, folder.metrics, device, resumed, spec.sinks)
     monitor = Monitor(folder, recorder, dist, device, resumed)
     try:
-        metric = load_metric(spec.metric)
+        metrics = load_metrics(spec)
         if missing:
             with recorder:
                 for stage, result in run_stages(spec, missing, monitor):
@@ -67,7 +67,7 @@ def _attempt_run(spec: RunSpec, folder: JobFolder, dist: Distributed, device: to
                         folder.write_stage(spec, stage, result)
                     finished.append(stage)
         leave(dist)
-        return score_run(spec, folder, metric) if dist.is_main else Result()
+        return score_run(spec, folder, metrics) if dist.is_main else Result()
     except (Exception, KeyboardInterrupt) as error:
         so_far = stored_result(spec, folder, finished) + monitor.end_stage("train", "generate")
         return so_far + (Result() if "train" in finished else monitor.training_costs()) + _failure(error)

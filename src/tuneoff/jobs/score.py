@@ -1,12 +1,14 @@
 """The score stage. It needs no model, so a worker, the study and `rescore` all share this code."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from tuneoff.errors import InputChangedError, InputError
-from tuneoff.spec import MetricRef, RunSpec, Stage
-from tuneoff.store import JobFolder, Prediction, Result
+from tuneoff.spec import JobSpec, MetricRef, RunSpec, Stage
+from tuneoff.store import Items, JobFolder, Prediction, Result, StudyFolder
 from tuneoff.tasks import Metric, get_metric
+from tuneoff.tasks.scoring import Answer, Score
+from tuneoff.tasks.scoring.corpus import CORPUS_METRICS, corpus_score
 
 
 def metric_ref(metric: Metric) -> MetricRef:
@@ -25,13 +27,42 @@ def load_metric(planned: MetricRef) -> Metric:
     raise InputChangedError(f"The scorer {planned.name}")
 
 
+def load_metrics(spec: RunSpec) -> tuple[Metric, ...]:
+    """Load a run's metrics, first the one that decides."""
+    return tuple(map(load_metric, (spec.metric, *spec.other_metrics)))
+
+
+def stored_items(spec: JobSpec, folder: JobFolder) -> Items:
+    """The labels, groups and rows that the job's study stored. Format 1 has none."""
+    return StudyFolder.around(folder).read_items(spec.items) if spec.items else Items()
+
+
+def split_score(rows: Sequence[Prediction], metric: Metric, items: Items) -> tuple[list[Prediction], float]:
+    """A split's predictions with their scores and groups, and the score of them all."""
+    known = [items.splits.get(row.split, {}).get(row.id) for row in rows]
+    if metric.generates:
+        answers = [
+            Answer(row.output or "", (row.reference, *row.alternatives), item.row if item else None)
+            for row, item in zip(rows, known, strict=True)
+        ]
+        scores = metric.scores(answers, items.labels)
+    else:  # A loss is its own score.
+        scores = [Score(row.score or 0.0) for row in rows]
+    updated = [
+        row.model_copy(
+            update={"score": score.score, "parsed": score.parsed, "statistics": score.statistics}
+            | ({"group": item.group} if item else {})
+        )
+        for row, score, item in zip(rows, scores, known, strict=True)
+    ]
+    if metric.name in CORPUS_METRICS:
+        return updated, corpus_score(metric.name, [score.statistics for score in scores])
+    return updated, fmean(score.score for score in scores)
+
+
 def scored(row: Prediction, metric: Metric) -> Prediction:
-    """The prediction with its score against the reference that suits it best. A loss is its own score."""
-    if row.output is None:
-        return row
-    scores = (metric.judge(row.output, reference) for reference in (row.reference, *row.alternatives))
-    best = max(scores, key=lambda each: each.score)
-    return row.model_copy(update={"score": best.score, "parsed": best.parsed})
+    """One prediction with its score, apart from its split."""
+    return split_score([row], metric, Items())[0][0]
 
 
 def mean_score(rows: Iterable[Prediction]) -> float:
@@ -44,16 +75,20 @@ def stored_result(spec: RunSpec, folder: JobFolder, stages: Iterable[Stage]) -> 
     return Result(provenance=spec.origin) + Result.combined(parts)
 
 
-def score_run(spec: RunSpec, folder: JobFolder, metric: Metric) -> Result:
-    """Score the stored predictions, and return the whole run's result.
+def score_run(spec: RunSpec, folder: JobFolder, metrics: Sequence[Metric]) -> Result:
+    """Score the stored predictions, and return the whole run's result under the first metric.
 
     A scorer that raises fails the run. Its outputs stay, so a mended scorer needs no model.
     """
     result = stored_result(spec, folder, spec.stages)
     try:
-        rows = [scored(row, metric) for row in folder.read_predictions()]
+        outputs, items = folder.read_predictions(), stored_items(spec, folder)
+        (rows, score), *others = [split_score(outputs, metric, items) for metric in metrics]
     except InputError as error:
         return result + Result(status="failed", cause=str(error), bad_input=True)
     folder.write_predictions(rows)
-    folder.clear_scores(spec.metric)
-    return result + Result(score=mean_score(rows))
+    for planned in (spec.metric, *spec.other_metrics):
+        folder.clear_scores(planned)
+    for planned, (other_rows, _) in zip(spec.other_metrics, others, strict=True):
+        folder.add_scores(planned, other_rows)
+    return result + Result(score=score)

@@ -15,7 +15,7 @@ from tuneoff.files import replacing, size_bytes
 from tuneoff.jobs.evaluation import examples_of
 from tuneoff.jobs.resuming import ResumableTrainer
 from tuneoff.jobs.runtime import Runtime
-from tuneoff.jobs.score import load_metric, mean_score, scored
+from tuneoff.jobs.score import load_metric, split_score, stored_items
 from tuneoff.model import setup, sharding
 from tuneoff.spec import TrainSpec
 from tuneoff.store import Prediction, Progress, Result
@@ -64,12 +64,11 @@ class Validator:
 
     def __call__(self, sample: Sequence[int] | None = None) -> dict[str, float]:
         """`sample` names the examples that the loss is taken over. By default it is all of them."""
-        runtime, found = self._runtime, {}
+        runtime, folder, found = self._runtime, self._runtime.monitor.folder, {}
         if self._metric:
-            self.predictions = [
-                scored(row, self._metric) for row in runtime.predict("validation", "validate")
-            ]
-            found["validation_score"] = mean_score(self.predictions)
+            rows = runtime.predict("validation", "validate")
+            items = stored_items(folder.read_spec(), folder)
+            self.predictions, found["validation_score"] = split_score(rows, self._metric, items)
         examples = examples_of(runtime.tokens.splits["validation"], runtime.loaded, sample)
         found["validation_loss"] = runtime.mean_loss(examples, "validate")
         runtime.monitor.recorder.log(**found)

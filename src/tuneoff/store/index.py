@@ -84,7 +84,15 @@ def _is_current(folder: JobFolder, result: Result, stored: RunSpec, planned: Run
         return False
     if result.status != "done" and result.test_items is None:
         return True
-    return stored.metric.fingerprint == planned.metric.fingerprint and folder.has_predictions(result)
+    if _scoring(stored) != _scoring(planned) or not folder.has_predictions(result):
+        return False
+    others = {each.fingerprint for each in planned.other_metrics if result.status == "done"}
+    return not others or others <= {each.fingerprint for each in folder.rescored_metrics()}
+
+
+def _scoring(spec: RunSpec) -> tuple[str | None, ...]:
+    """What a run's scores depend on, beside its outputs."""
+    return spec.items, *(each.fingerprint for each in (spec.metric, *spec.other_metrics))
 
 
 def _after_earlier_version(folder: JobFolder, spec: RunSpec) -> RunSpec:

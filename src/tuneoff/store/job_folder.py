@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from pydantic import TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 
 from tuneoff.errors import DamagedError
 from tuneoff.files import digest, file_digest, link_or_copy, remove, remove_unfinished, replacing, write_jsonl
@@ -37,6 +37,8 @@ class _Scores(Record):
     metric: MetricRef
     scores: list[float]
     parsed: list[bool]
+    statistics: list[JsonValue] = []
+    """Empty under a metric that is a mean of scores."""
 
 
 @dataclass(frozen=True)
@@ -208,13 +210,17 @@ class JobFolder:
             raise DamagedError(f"{path} is missing or damaged.") from error
         if rescored is None:
             return rows
-        *_, other = (each for each in self._other_scores().values() if each.metric == rescored)
-        if not len(rows) == len(other.scores) == len(other.parsed):
-            raise DamagedError(f"{self.path} lacks a score for some of its predictions.")
-        return [
-            row.model_copy(update={"score": score, "parsed": parsed})
-            for row, score, parsed in zip(rows, other.scores, other.parsed, strict=True)
-        ]
+        # A scorer's name is its path, which changes when the study is moved. Its fingerprint does not.
+        latest = {each.metric.fingerprint: each for each in self._other_scores().values()}
+        try:
+            other = latest[rescored.fingerprint]
+            columns = other.scores, other.parsed, other.statistics or [None] * len(rows)
+            return [
+                row.model_copy(update={"score": score, "parsed": parsed, "statistics": statistics})
+                for row, score, parsed, statistics in zip(rows, *columns, strict=True)
+            ]
+        except (KeyError, ValueError):
+            raise DamagedError(f"{self.path} lacks a score for some of its predictions.") from None
 
     def write_predictions(self, rows: Iterable[Prediction], split: str = "test") -> None:
         """Replace a split's predictions. Those of the validation split come first, and stay."""
@@ -230,7 +236,11 @@ class JobFolder:
 
     def add_scores(self, metric: MetricRef, rows: Sequence[Prediction]) -> None:
         """Store the test predictions' scores under a metric, beside the run's own."""
-        columns = {"scores": [row.score for row in rows], "parsed": [row.parsed for row in rows]}
+        columns = {
+            "scores": [row.score for row in rows],
+            "parsed": [row.parsed for row in rows],
+            "statistics": [row.statistics for row in rows if row.statistics is not None],
+        }
         scores, earlier = _Scores.model_validate({"metric": metric} | columns), self._other_scores()
         if scores not in [*earlier.values()][-1:]:
             number = max((int(path.name.partition("-")[0]) + 1 for path in earlier), default=0)

@@ -318,7 +318,7 @@ class _Planner:
                     vocabulary=model.vocabulary,
                 )
             self.audits[name] = tasks.audit(
-                self.task, tokens, model.tokenizer, self.metric, context=model.within_context(None)
+                self.task, tokens, model.tokenizer, [self.metric], context=model.within_context(None)
             )
             self.tokens[name] = tokens
         return name

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from tuneoff.errors import InputError
 from tuneoff.files import why_unwritable
-from tuneoff.jobs.score import score_run
+from tuneoff.jobs.score import load_metric, score_run
 from tuneoff.spec import JobSpec, RunSpec
 from tuneoff.store import AWAITED, JobFolder, Store
 from tuneoff.study.launch import Launcher, Worker
@@ -70,7 +70,8 @@ class Scheduler:
     def score(self, spec: RunSpec) -> None:
         """Score a run whose predictions are stored, in this process."""
         folder = self.store.prepare(spec)
-        folder.write_result(score_run(spec, folder, self._metric))
+        metrics = [self._metric, *map(load_metric, spec.other_metrics)]
+        folder.write_result(score_run(spec, folder, metrics))
         self.scored += 1
 
     def start(self, specs: Sequence[JobSpec], launcher: Launcher, later: Sequence[JobSpec] = ()) -> bool:

@@ -3,13 +3,14 @@
 Warnings are shared in reports and model cards, so they cite training rows by number and never quote one.
 """
 
+import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from unicodedata import is_normalized
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from tuneoff.errors import InputError, listed
 from tuneoff.spec.data import SplitName
 from tuneoff.tasks.examples import Completion
-from tuneoff.tasks.scoring import BUILT_IN_METRICS, Metric, are_labels, normalise
+from tuneoff.tasks.scoring import BUILT_IN_METRICS, Answer, Metric, are_labels, normalise
 from tuneoff.tasks.splits import FEWEST_ROWS_OF_A_CLASS, duplicate_keys, text_key
 from tuneoff.tasks.target_leak import leaks_target
 from tuneoff.tasks.task import HELD_OUT, SPLITS, Task, cite
@@ -78,7 +79,7 @@ def audit(
     task: Task,
     tokenized: Tokenized,
     tokenizer: "PreTrainedTokenizerBase",
-    metric: Metric,
+    metrics: Sequence[Metric],
     *,
     context: int | None = None,
 ) -> DataAudit:
@@ -89,22 +90,36 @@ def audit(
     keys = {name: duplicate_keys(task.splits[name]) for name in SPLITS}
     train = tokenized.splits["train"]
     warnings = [
-        *_leaked_target(task),
-        *task.notes,
-        *task.overlaps,
         *tokenized.notes,
-        *_duplicates(task, keys),
-        *_labels(task),
         *_lengths(tokenized, limits, context),
         *_boundaries(task),
-        *_hidden_characters(task),
         *_unknown_tokens(train, tokenizer),
     ]
     return DataAudit(
         splits={name: _summarise(tokenized.splits[name], keys[name], limits[name]) for name in SPLITS},
         examples=[_show(train, at, tokenizer) for at in range(min(_EXAMPLES_SHOWN, len(train)))],
-        problems=[*_rejected(tokenized, metric), *(Problem("warning", message) for message in warnings)],
+        problems=[*_example_problems(task, metrics, keys), *(Problem("warning", each) for each in warnings)],
     )
+
+
+def audit_examples(task: Task, metrics: Sequence[Metric]) -> list[Problem]:
+    """The problems that show without a tokenizer. Only the test split needs to have rows."""
+    return _example_problems(task, metrics, {name: duplicate_keys(task.splits[name]) for name in SPLITS})
+
+
+def _example_problems(
+    task: Task, metrics: Sequence[Metric], keys: dict[SplitName, list[bytes]]
+) -> list[Problem]:
+    warnings = [
+        *_leaked_target(task),
+        *task.notes,
+        *task.overlaps,
+        *_duplicates(task, keys),
+        *_labels(task),
+        *_hidden_characters(task),
+    ]
+    rejected = [problem for metric in metrics for problem in _rejected(task, metric)]
+    return [*rejected, *(Problem("warning", message) for message in warnings)]
 
 
 def _summarise(split: TokenizedSplit, keys: list[bytes], limit: int) -> SplitSummary:
@@ -159,7 +174,7 @@ def _duplicates(task: Task, keys: dict[SplitName, list[bytes]]) -> Iterator[str]
 def _labels(task: Task) -> Iterator[str]:
     train = task.splits["train"]
     references = [example.reference for example in train]
-    if not are_labels(references):
+    if not train or not are_labels(references):
         return
     spellings: dict[str, list[str]] = {}
     for target in dict.fromkeys(example.target for example in train):
@@ -263,24 +278,29 @@ def _unknown_tokens(train: TokenizedSplit, tokenizer: "PreTrainedTokenizerBase")
         yield f"Text that the tokenizer can only write as {tokenizer.unk_token}: {cite(rows, 'train')}."
 
 
-def _rejected(tokenized: Tokenized, metric: Metric) -> Iterator[Problem]:
+def _rejected(task: Task, metric: Metric) -> Iterator[Problem]:
     """Warn of references that score nothing against themselves, as no output is likely to do better."""
     if not metric.generates:
         return
     built_in = metric.name in BUILT_IN_METRICS
     most = _MOST_REFERENCES_JUDGED if built_in else _MOST_REFERENCES_JUDGED_BY_USERS
-    for name, split in tokenized.splits.items():
-        judged = range(0, len(split), math.ceil(len(split) / most))
+    for name, examples in task.splits.items():
+        judged = examples[:: math.ceil(len(examples) / most) or 1]
+        answers = [Answer(each.reference, (each.reference,), _as_json(each.fields)) for each in judged]
         try:
-            rejected = [at for at in judged if metric.judge(*[split.references[at]] * 2).score <= 0]
+            scores = metric.scores(answers, task.labels) if answers else []
         except InputError as error:
             yield Problem("error", str(error))
             return
-        if rejected:
-            among = f" of the {len(judged):,} tried" if len(judged) < len(split) else ""
+        if rejected := [each.id for each, score in zip(judged, scores, strict=True) if score.score <= 0]:
+            among = f" of the {len(judged):,} tried" if len(judged) < len(examples) else ""
             yield Problem(
                 "warning",
-                f"The {metric.name} scorer rejects the reference itself in "
-                f"{cite([split.ids[at] for at in rejected], name)}{among}. "
+                f"The {metric.name} scorer rejects the reference itself in {cite(rejected, name)}{among}. "
                 "Correct them or choose another metric.",
             )
+
+
+def _as_json(fields: dict[str, Any]) -> Any:
+    """A row as it is stored for scoring, where dates and the like are text."""
+    return json.loads(json.dumps(fields, default=str))

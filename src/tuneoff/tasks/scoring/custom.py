@@ -2,8 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from hashlib import sha256
 from itertools import takewhile
@@ -14,7 +15,7 @@ from typing import Any
 from tuneoff.errors import InputError, suggest
 from tuneoff.files import digest
 from tuneoff.tasks.scoring.reasoning import with_think_tags
-from tuneoff.tasks.scoring.score import Metric, Score
+from tuneoff.tasks.scoring.score import UNPARSED, Answer, Metric, Score, best
 from tuneoff.tasks.scoring.user_code import UserCode
 
 
@@ -43,7 +44,7 @@ def load_metric(name: str) -> Metric:
     }
     return Metric(
         name,
-        partial(_judge, name, function, code),
+        partial(_scores, name, function, code),
         digest([sources or origin, attribute, *filter(None, [helpers])]),
         files=tuple(sorted(map(Path, code.sources))),
     )
@@ -64,15 +65,43 @@ def _load_module(origin: str, name: str) -> tuple[ModuleType, UserCode]:
         raise InputError(f"metric {name}: cannot import {origin} ({error!r}). Correct it.") from error
 
 
-def _judge(
-    name: str, function: Callable[[str, str], Any], code: UserCode, output: str, reference: str
-) -> Score:
+def _scores(
+    name: str, function: Callable[..., Any], code: UserCode, answers: Sequence[Answer], _: Sequence[str]
+) -> list[Score]:
+    takes_row = _takes_row(function)
+    if takes_row and any(answer.row is None for answer in answers):
+        raise InputError(
+            f"metric {name} takes the row, and these outputs come without theirs. "
+            "`tuneoff run` stores the rows of an older study, and trains nothing for that."
+        )
+    with code.active():
+        return [
+            best(
+                _judge(name, function, answer.output, reference, *[answer.row] * takes_row)
+                for reference in answer.references
+            )
+            for answer in answers
+        ]
+
+
+def _takes_row(function: Callable[..., Any]) -> bool:
+    """Whether it has a third argument that is required or is called `row`. Others keep their defaults."""
+    try:
+        third = list(inspect.signature(function).parameters.values())[2]
+    except (IndexError, ValueError):  # Some built-in functions have no signature.
+        return False
+    is_positional = third.kind in (third.POSITIONAL_ONLY, third.POSITIONAL_OR_KEYWORD)
+    return is_positional and (third.default is third.empty or third.name == "row")
+
+
+def _judge(name: str, function: Callable[..., Any], output: str, reference: str, *row: object) -> Score:
     output, reference = with_think_tags(output).strip(), with_think_tags(reference).strip()
     try:
-        with code.active():
-            score = function(output, reference)
+        score = function(output, reference, *deepcopy(row))
     except (Exception, SystemExit) as error:
         raise _failure(name, f"raised {error!r}", output, reference) from error
+    if score is None:
+        return UNPARSED
     with suppress(TypeError, ValueError, OverflowError):
         if math.isfinite(score):
             return Score(float(score))
@@ -82,5 +111,5 @@ def _judge(
 def _failure(name: str, event: str, output: str, reference: str) -> InputError:
     return InputError(
         f"metric {name} {event} for the output {output[:80]!r} and the reference {reference[:80]!r}. "
-        "It must return a finite number for any two strings."
+        "It must return a finite number for any two strings, or None for an output that holds no answer."
     )
