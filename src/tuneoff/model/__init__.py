@@ -1,5 +1,6 @@
 """Loading a model, and applying a method to it. Importing it loads torch, transformers and PEFT."""
 
+from tuneoff.model.adapters import AdapterOrigin, locate_adapter, validate_adapter
 from tuneoff.model.examples import steps_per_epoch
 from tuneoff.model.loading import load_skeleton, load_tokenizer, stock_classes
 from tuneoff.model.locating import ModelOrigin, locate_model
@@ -12,16 +13,19 @@ from tuneoff.model.preview import validate_generation, validate_method
 __all__ = [
     "NEEDS_OTHER_INPUTS",
     "PRESETS",
+    "AdapterOrigin",
     "ModelOrigin",
     "find_preset",
     "load_skeleton",
     "load_tokenizer",
+    "locate_adapter",
     "locate_model",
     "peft_types",
     "resolve_method",
     "settle_precision",
     "steps_per_epoch",
     "stock_classes",
+    "validate_adapter",
     "validate_generation",
     "validate_method",
 ]

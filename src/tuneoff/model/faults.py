@@ -1,4 +1,6 @@
-"""Recognise out-of-memory errors, and describe any error in one line."""
+"""Recognise kinds of errors, and describe any error in one line."""
+
+import re
 
 import torch
 
@@ -14,6 +16,7 @@ _OUT_OF_MEMORY_PHRASES = (
     "_status_alloc_failed",
     "invalid buffer size",
 )
+_META_DEVICE = re.compile(r"(?<![a-z])meta(?![a-z-])", re.IGNORECASE)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -21,6 +24,11 @@ def is_out_of_memory(error: BaseException) -> bool:
         return True
     said = str(error).lower()
     return isinstance(error, RuntimeError | OSError) and any(each in said for each in _OUT_OF_MEMORY_PHRASES)
+
+
+def needs_weights(error: BaseException) -> bool:
+    """Whether the cause of an error is only that the model was a skeleton, whose weights have no values."""
+    return bool(_META_DEVICE.search(str(error.__cause__)))
 
 
 def describe(error: BaseException) -> str:

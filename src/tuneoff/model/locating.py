@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
@@ -13,8 +14,10 @@ from tuneoff.errors import InputChangedError, InputError, listed
 from tuneoff.files import digest, file_digest, write_text
 from tuneoff.spec import ModelSettings, Pretrained
 
+Kind = Literal["model", "adapter"]
+
 _HUB_TIMEOUT_SECONDS = 10
-_CONFIG = "config.json"
+_CONFIGS = {"model": "config.json", "adapter": "adapter_config.json"}
 _WEIGHT_SUFFIXES = {".safetensors", ".bin"}
 _MODEL_SUFFIXES = _WEIGHT_SUFFIXES | {".json", ".model", ".txt", ".jinja", ".tiktoken", ".py"}
 
@@ -32,9 +35,9 @@ def locate_model(settings: ModelSettings) -> ModelOrigin:
     """Pin down which weights a name stands for, without loading them."""
     folder = Path(settings.name)
     if not folder.is_dir():
-        return _locate_on_hub(settings)
+        return locate_on_hub(settings, "model")
     files = sorted(path for path in folder.iterdir() if path.suffix in _MODEL_SUFFIXES and path.is_file())
-    if folder / _CONFIG not in files or not any(path.suffix in _WEIGHT_SUFFIXES for path in files):
+    if folder / _CONFIGS["model"] not in files or not any(path.suffix in _WEIGHT_SUFFIXES for path in files):
         raise InputError(
             f"model: {folder} does not hold a config.json and weights. "
             "Name a folder that a model's save_pretrained wrote."
@@ -71,7 +74,8 @@ def gated_advice(error: BaseException | None) -> str | None:
     return "it is gated. Ask for access on its page on the Hub, then log in with `hf auth login`."
 
 
-def _locate_on_hub(settings: ModelSettings) -> ModelOrigin:
+def locate_on_hub(settings: ModelSettings, kind: Kind) -> ModelOrigin:
+    """The commit that a name stands for, by the Hub or else by the local cache."""
     name, revision = settings.name, settings.revision
     try:
         info = huggingface_hub.model_info(name, revision=revision, timeout=_HUB_TIMEOUT_SECONDS)
@@ -79,9 +83,9 @@ def _locate_on_hub(settings: ModelSettings) -> ModelOrigin:
             raise ValueError("its answer names no commit")
     except Exception as error:  # Offline, refused or misnamed: the local cache may still hold it.
         logging.getLogger(__name__).debug("The Hub did not describe %s: %s", name, error)
-        commit = _cached_commit(settings)
+        commit = _cached_commit(settings, kind)
         if commit is None:
-            raise _not_found(settings, error) from None
+            raise _not_found(settings, kind, error) from None
         return ModelOrigin(name, commit, commit)
     if revision != info.sha:
         _remember_commit(settings, info.sha)
@@ -103,13 +107,13 @@ def _commit_note(settings: ModelSettings) -> Path:
     return Path(huggingface_hub.constants.HF_ASSETS_CACHE, "tuneoff", "commits", name)
 
 
-def _cached_commit(settings: ModelSettings) -> str | None:
+def _cached_commit(settings: ModelSettings, kind: Kind) -> str | None:
     """The commit that the cache has for this revision. Without a revision, its only commit will do."""
     with suppress(OSError, ValueError):
         noted = _commit_note(settings).read_text()
-        if _cached_file(settings.model_copy(update={"revision": noted}), _CONFIG):
+        if _cached_file(settings.model_copy(update={"revision": noted}), _CONFIGS[kind]):
             return noted
-    if config := _cached_file(settings, _CONFIG):
+    if config := _cached_file(settings, _CONFIGS[kind]):
         return config.parent.name
     if settings.revision:
         return None
@@ -117,11 +121,12 @@ def _cached_commit(settings: ModelSettings) -> str | None:
         snapshots = _cache_folder(settings) / "snapshots"
     except ValueError:  # A path, say, which is no name on the Hub.
         return None
-    commits = sorted(path.parent.name for path in snapshots.glob(f"*/{_CONFIG}"))
+    commits = sorted(path.parent.name for path in snapshots.glob(f"*/{_CONFIGS[kind]}"))
     if len(commits) > 1:
+        cure = "Name one as model.revision." if kind == "model" else "Name the folder of one of them."
         raise InputError(
-            f"model: the Hub did not say which commit of {settings.name} is the latest, and the local cache "
-            f"has {listed(commits)}. Name one as model.revision."
+            f"{kind}: the Hub did not say which commit of {settings.name} is the latest, and the local cache "
+            f"has {listed(commits)}. {cure}"
         )
     return commits[0] if commits else None
 
@@ -139,17 +144,17 @@ def _cache_folder(settings: ModelSettings) -> Path:
     return Path(huggingface_hub.constants.HF_HUB_CACHE, folder)
 
 
-def _not_found(settings: ModelSettings, error: Exception) -> InputError:
+def _not_found(settings: ModelSettings, kind: Kind, error: Exception) -> InputError:
     model = repr(settings.name) + (f" at revision {settings.revision!r}" if settings.revision else "")
     if advice := gated_advice(error):
-        return InputError(f"model: cannot load {model}: {advice}")
+        return InputError(f"{kind}: cannot load {model}: {advice}")
     status = error.response.status_code if isinstance(error, HfHubHTTPError) else 0
     if status == 429 or status >= 500:
         return InputError(
-            f"model: the Hub is busy (HTTP {status}), and the local cache does not have {model}. "
+            f"{kind}: the Hub is busy (HTTP {status}), and the local cache does not have {model}. "
             "Try again in a few minutes."
         )
     return InputError(
-        f"model: cannot find {model} as a folder, on the Hub or in the local cache. "
+        f"{kind}: cannot find {model} as a folder, on the Hub or in the local cache. "
         "Check the spelling and the network; a gated or private model also needs `hf auth login`."
     )

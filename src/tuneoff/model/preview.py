@@ -10,6 +10,7 @@ import torch
 from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel
 
 from tuneoff.errors import InputError, suggest
+from tuneoff.model.faults import needs_weights
 from tuneoff.model.loading import load_config, load_tokenizer
 from tuneoff.model.methods.architectures import why_not_method, why_not_quantized
 from tuneoff.model.methods.quirks import PREFIX_METHODS, needs_plain_weights
@@ -20,7 +21,6 @@ from tuneoff.model.sharding import validate_sharding
 from tuneoff.spec import GenerateSettings, Options, TrainSpec
 from tuneoff.toolkit import ParameterCount, count_parameters
 
-_META_DEVICE = re.compile(r"(?<![a-z])meta(?![a-z-])", re.IGNORECASE)
 _NEEDS_THE_MODEL = re.compile(r"_ids?$|suppress|bias|cache|compile|assistant|healing")
 _OUR_GENERATION_KEYS = {
     "max_new_tokens": "Set generate.max_new_tokens.",
@@ -80,7 +80,7 @@ def validate_method(spec: TrainSpec, skeleton: torch.nn.Module) -> ParameterCoun
         ):
             loaded, _ = make_trainable(copy.deepcopy(skeleton), spec)
     except InputError as error:
-        if _META_DEVICE.search(str(error.__cause__)):
+        if needs_weights(error):
             return None
         raise
     except ValueError as error:

@@ -56,12 +56,15 @@ def make_trainable(bare: Any, spec: TrainSpec) -> tuple[LoadedModel, Optimizer]:
     return loaded, make_optimizer(model, settings, spec.lr)
 
 
-def with_adapter(bare: Any, folder: Path, settings: ModelSettings, seed: int) -> Any:
+def with_adapter(bare: Any, folder: Path, settings: ModelSettings, seed: int, *, strict: bool = False) -> Any:
     """Load a saved adapter onto the bare model. Some methods draw random numbers as they load."""
     preload_bitsandbytes()
     seed_everything(seed)
     return PeftModel.from_pretrained(
-        bare, str(folder), autocast_adapter_dtype=settings.adapter_dtype == "float32"
+        bare,
+        str(folder),
+        autocast_adapter_dtype=settings.adapter_dtype == "float32",
+        strict_adapter_check="error" if strict else "warn",
     )
 
 
