@@ -1,0 +1,164 @@
+"""Pair the rows of a file of outputs with the test examples."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tuneoff.errors import InputError, listed
+from tuneoff.spec import Source
+from tuneoff.tasks import Example, Task
+from tuneoff.tasks.reading import Request, Row, all_columns, fold, read_rows
+
+Columns = dict[str, list[str]]
+"""Each test example's value in some columns, as `_plain` spells it."""
+
+_WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:\.0*)?")
+_MOST_NAMED = 6
+_LONGEST_ID = 40
+
+
+def read_outputs(file: Source, test: Sequence[Example], task: Task) -> list[str]:
+    """The file's output for each test example. Raises InputError unless it is clear which is whose."""
+    rows = list(read_rows(Request(file, "test", frozenset({"id", "output"}))))
+    if not rows:
+        raise InputError(f"{file.path}: there are no rows. Give a column `output`, with the answers.")
+    header = all_columns(rows)
+    if not header.has("output"):
+        raise header.error(
+            f"no column `output` among {listed([repr(name) for name in header.names], _MOST_NAMED)}. "
+            "Name the one that is: `outputs: {path: FILE, columns: {output: COLUMN}}`."
+        )
+    if all(row.value("output") is None for row in rows):
+        raise header.error("every `output` is null, as in a run that measured the loss. Name another file.")
+
+    known = _telling_columns(header, test, task)
+    is_the_test_file = file.path == task.sources["test"]["path"] and file.sheet is None
+    if header.has("id") and not is_the_test_file:
+        paired = _by_id(file, _of_test_split(rows, test), test, task, known)
+    else:
+        paired = _by_place(file, rows, test, task, known)
+    return [row.text("output") for row in paired]
+
+
+def _of_test_split(rows: list[Row], test: Sequence[Example]) -> list[Row]:
+    """The rows without those of other splits, which a run's `predictions.jsonl` may hold."""
+    others = {"train", "validation"}.difference(_column(test, "split"))
+    kept = [row for row in rows if row.optional_text("split") not in others]
+    return kept if any(row.optional_text("split") == "test" for row in kept) else rows
+
+
+def _by_id(file: Source, rows: list[Row], test: Sequence[Example], task: Task, known: Columns) -> list[Row]:
+    """Pair by row number or by the test file's own ids: whichever fits, as long as only one does."""
+    ids = [_plain(row.text("id")) for row in rows]
+    if "" in ids:
+        raise rows[ids.index("")].error("the `id` is empty. Fill it in or remove the row.")
+    if repeated := [id_ for id_, count in Counter(ids).items() if count > 1]:
+        raise InputError(f"{file.path}: repeated {_ids(repeated)}. Keep one row for each.")
+    by_id, in_file = dict(zip(ids, rows, strict=True)), task.sources["test"]["rows_read"]
+
+    # Each reading is the ids that are needed, and those that are allowed.
+    readings = [([example.id for example in test], set(map(str, range(1, in_file + 1))))]
+    for name in ("id", *(old for new, old in file.columns.items() if fold(new) == "id")):
+        if all(own := _column(test, name)) and len(set(own)) == len(own):
+            # The own ids of the rows outside the test split are unknown, but their number is not.
+            readings.append((own, {*own, *ids} if len(test) < in_file >= len(ids) else set(own)))
+
+    fitting, faults = [], []
+    for needed, allowed in sorted(readings, key=lambda each: len(set(each[0]).difference(ids))):
+        missing = [id_ for id_ in needed if id_ not in by_id]
+        surplus = [id_ for id_ in ids if id_ not in allowed]
+        if missing or surplus:
+            found = [f"no row for {_ids(missing)}"] if missing else []
+            found += [f"surplus {_ids(surplus)}, which no test row has"] if surplus else []
+            faults.append(
+                InputError(
+                    f"{file.path}: {'; '.join(found)}. Give one row for each test row. An `id` is a row's "
+                    "number in its file, from 1, or else the value in that file's own `id` column."
+                )
+            )
+        elif fault := _mismatch(paired := [by_id[id_] for id_ in needed], rows, test, known):
+            faults.append(fault)
+        else:
+            fitting.append(paired)
+    if not fitting:
+        raise faults[0]
+    if len({tuple(row.text("output") for row in paired) for paired in fitting}) > 1:
+        raise InputError(
+            f"{file.path}: `id` may be the test rows' numbers or their own ids, which pair differently. "
+            "Copy another column of the test file into it, or remove `id` and keep the test file's order."
+        )
+    return fitting[0]
+
+
+def _by_place(
+    file: Source, rows: list[Row], test: Sequence[Example], task: Task, known: Columns
+) -> list[Row]:
+    origin = task.sources["test"]
+    in_file, is_held_out = origin["rows_read"], origin["carved"]
+    if len(rows) == in_file:
+        paired = [rows[int(example.id) - 1] for example in test]
+    # As many rows as a sample has may just as well be the head of the file.
+    elif len(rows) == len(test) and (is_held_out or _is_confirmed(rows, known)):
+        paired = rows
+    else:
+        expected = len(test) if is_held_out else in_file
+        first, last = min(len(rows), expected) + 1, max(len(rows), expected)
+        which = f"row {last:,} is" if first == last else f"rows {first:,} to {last:,} are"
+        raise InputError(
+            f"{file.path}: it has {len(rows):,} rows and the test {'split' if is_held_out else 'file'} has "
+            f"{expected:,}, so {which} {'missing' if len(rows) < expected else 'surplus'}. Give one row for "
+            "each, in their order, or add a column `id` with each row's number in its file, from 1."
+        )
+    if fault := _mismatch(paired, rows, test, known):
+        raise fault
+    return paired
+
+
+def _telling_columns(header: Row, test: Sequence[Example], task: Task) -> Columns:
+    """The file's columns that can show a wrong pairing: those that the task uses, and those like an id."""
+    used = {fold(name) for name, role in task.columns.items() if role not in ("metadata", "unused")}
+    shared = {name: _column(test, name) for name in header.names if fold(name) not in ("", "id", "output")}
+    known = {name: own for name, own in shared.items() if fold(name) in used or len(set(own)) == len(own)}
+    if header.has("reference") and not any(_column(test, "reference")):
+        known["reference"] = [_plain(example.reference) for example in test]
+    return known
+
+
+def _mismatch(
+    paired: list[Row], rows: list[Row], test: Sequence[Example], known: Columns
+) -> InputError | None:
+    """An error if an example's value is in the file, but not in the row that is paired with it."""
+    for name, values in known.items():
+        anywhere = {_plain(row.optional_text(name)) for row in rows} - {""}
+        for row, example, value in zip(paired, test, values, strict=True):
+            if value in anywhere and _plain(row.optional_text(name)) not in (value, ""):
+                return row.error(
+                    f"this would answer test row {example.id}, which has another {name!r}. Keep the test "
+                    "file's order, or say which column holds the ids: `columns: {id: COLUMN}`. "
+                    f"If {name!r} means something else here, rename it."
+                )
+    return None
+
+
+def _is_confirmed(paired: list[Row], known: Columns) -> bool:
+    """Whether a column that tells the examples apart has each example's value in its row."""
+    return any(
+        len(set(values)) > len(values) / 2 and values == [_plain(row.optional_text(name)) for row in paired]
+        for name, values in known.items()
+    )
+
+
+def _column(test: Sequence[Example], name: str) -> list[str]:
+    """The test file's own values in a column. They are empty where it has none."""
+    return [_plain(example.row.optional_text(name)) if example.row else "" for example in test]
+
+
+def _plain(text: str) -> str:
+    """A value without what saving a table may change: its spacing, and how a whole number is spelled."""
+    text = " ".join(text.split())
+    return number[1] if len(text) < _LONGEST_ID and (number := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def _ids(ids: Sequence[str]) -> str:
+    shown = [id_[:_LONGEST_ID] if id_.isdecimal() else repr(id_[:_LONGEST_ID]) for id_ in ids]
+    return f"id{'s' * (len(ids) > 1)} {listed(shown, _MOST_NAMED)}"
