@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from tuneoff import InputError, check_study, run_study
-from tuneoff.spec import load_study
+from tuneoff.spec import Race, load_study
 from tuneoff.study import draft_study
 from tuneoff.tasks import load_task
 from tuneoff.tasks.reading import Row
@@ -49,7 +49,7 @@ def test_odd_names_stay_text_in_the_study(name, tmp_path):
     data = write_table(tmp_path / "it's: #1.csv", ["message", name])
     draft_study(data, "acme/model", tmp_path / "study.yaml")
     study = load_study(tmp_path / "study.yaml")
-    assert study.seeds == (0, 1, 2)
+    assert study.seeds == Race()
     assert {example.target for example in load_task(study.data).splits["train"]} == {" a", " b"}
 
 

@@ -48,6 +48,13 @@ def test_unparsed_outputs_are_counted_by_the_new_metric(folder):
     assert rescore(folder, "json").candidates[0].unparsed == 1
 
 
+def test_a_corpus_metric_is_stored_with_its_statistics(folder):
+    run = JobFolder(Path(rescore(folder, "macro-f1").candidates[0].runs[0]))
+    rows = run.read_predictions(rescored=run.rescored_metrics()[-1])
+    assert rows[0].statistics == [[rows[0].reference]] * 2
+    assert rows[-1].statistics == [[rows[-1].reference], []]
+
+
 def test_an_edited_scorer_of_ones_own_is_not_taken_for_the_old_one(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for test, expected in (

@@ -4,7 +4,7 @@ from dataclasses import asdict
 import pytest
 
 from tuneoff.spec import DataSettings
-from tuneoff.tasks import audit, get_metric, load_task, tokenize
+from tuneoff.tasks import audit, audit_examples, get_metric, load_task, tokenize
 
 import tiny
 
@@ -151,3 +151,24 @@ def test_a_scorer_that_raises_is_an_error(check, write):
     (problem,) = check(f"{write('a.py', 'def f(a, b): return int(a)')}:f").problems
     assert problem.level == "error"
     assert "ValueError" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("metric", "label", "message"),
+    [
+        ("f1", lambda at: "XY"[at % 2], "`macro-f1`"),
+        ("bleu", lambda at: "XY"[at % 2], "BLEU is 0"),
+        ("macro-f1", lambda at: f"Reply {at}", "no two are the same"),
+    ],
+)
+def test_a_metric_that_does_not_suit_a_lone_test_file_is_named(metric, label, message, write):
+    task = load_task(DataSettings(test=write("a.jsonl", labelled("a", 9, label))))
+    (problem,) = audit_examples(task, [get_metric("exact"), get_metric(metric)])
+    assert message in problem.message
+
+
+def test_the_audit_gives_a_scorer_its_rows(write):
+    task = load_task(DataSettings(test=write("a.jsonl", labelled("a", 9))))
+    scorer = write("own.py", "def f(output, reference, row): return row['text'] != 'a4'")
+    (problem,) = audit_examples(task, [get_metric(f"{scorer}:f")])
+    assert "rejects the reference itself in 1 test row (number 5)" in problem.message

@@ -134,7 +134,7 @@ ANSWERS = made_of(
 )  # fmt: skip
 
 
-@pytest.mark.parametrize("name", ["number", "exact", "f1", "json"])
+@pytest.mark.parametrize("name", ["number", "exact", "f1", "json", "json-f1", "macro-f1", "set-f1", "chrf"])
 @settings(max_examples=200)
 @given(output=ANSWERS, reference=ANSWERS)
 def test_any_output_gets_a_score_and_a_parsed_one_matches_itself(name, output, reference):

@@ -56,8 +56,8 @@ def test_other_splits_are_found_by_name(write):
         ("metamath-format/train.jsonl", 1000, "number", []),
         ("openai-chat/chat_train.jsonl", 449, "number", ["chat_validation.jsonl"]),
         ("openai-chat/stock_toolcall_training.jsonl", 86, "f1", []),
-        ("restaurant8k/train.jsonl", 2049, "json", ["test.jsonl"]),
-        ("scitldr/train.jsonl", 1992, "f1", ["validation.jsonl", "test.jsonl"]),
+        ("restaurant8k/train.jsonl", 2049, "json-f1", ["test.jsonl"]),
+        ("scitldr/train.jsonl", 1992, "rougeL", ["validation.jsonl", "test.jsonl"]),
         ("sharegpt/dummy_conversation.json", 500, "f1", []),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 
 from tuneoff.errors import InputError, TuneoffError
 from tuneoff.files import read_jsonl
-from tuneoff.tasks import BUILT_IN_METRICS, Score, get_metric, get_scorer
+from tuneoff.tasks import BUILT_IN_METRICS, Score, get_metric, get_metrics, get_scorer
 
 INVENTED = "2 + 2 = 4\n#### 4\n\nTom has 3 bags of 3. How many?\n3 * 3 = 9\n#### 9"
 NUMBER_CASES = [
@@ -84,7 +84,24 @@ OTHER_CASES = [
     ("exact", "<think>\n\n</think>\n\nyes", "yes", 1),
     ("f1", "The cat sat, sat.", "a cat sat down", 2 / 3),
     ("f1", "我爱猫", "我爱狗", 2 / 3),
+    ("exact", "好。", "好", 1),
+    ("exact", "हाँ।", "हाँ", 1),
     ("f1", "A", "a", 1),
+    ("f1", "age > 3", "age < 3", 2 / 3),
+    ("f1", "it is -3", "it is 3", 6 / 7),
+    ("f1", "ฉันชอบกินข้าว", "ฉันชอบกินปลา", 16 / 23),  # They share eight pairs of letters.
+    ("f1", "ខ្ញុំចូលចិត្តបាយ", "ខ្ញុំចូលចិត្តត្រី", 24 / 31),
+    ("set-f1", "Blue; red.", '["red", "blue"]', 1),
+    ("set-f1", "red, pink", "blue, red", 1 / 2),
+    ("macro-f1", 'So: ["red", "blue"]', '["blue", "red"]', 1),
+    ("json-f1", '{"a": 1, "b": {"c": 2, "d": 3}}', '{"b": {"c": 2.0, "d": 4}, "a": 1}', 2 / 3),
+    ("json-f1", '{"a": 1, "b": 2, "c": 3}', '{"a": 1}', 1 / 2),
+    ("json-f1", '{"a": true, "b": 2}', '{"a": 1, "c": 2}', 0),
+    ("json-f1", '{"a": null, "b": null}', '{"a": 1, "b": null}', 0),
+    ("json-f1", '{"a": null}', "{}", 1),
+    ("json-f1", "[]", "{}", 0),
+    ("json-f1", '["b", "a"]', '["a", "b"]', 1),
+    ("json-f1", '[{"a": 1, "b": 4}, {"a": 3, "b": 2}]', '[{"a": 1, "b": 2}, {"a": 3, "b": 4}]', 0),
     ("f1", "dog", "cat", 0),
     ("json", '{"b": [1.0, 2], "a": null}', '{"a":null,"b":[1,2]}', 1),
     ("json", 'See [1]:\n```json\n{"a": 1}\n```', '{"a": 1}', 1),
@@ -118,6 +135,9 @@ def test_scorers_ignore_form_but_not_meaning(name, output, reference, score):
         ("f1", "2", ""),
         ("number", "2", "No idea"),
         ("json", "2", "[" * 9999),
+        ("json-f1", "2", '{"a":' * 9999),
+        ("set-f1", "2", ""),
+        ("rouge1", "2", " "),
         ("math", "2", "No idea"),
     ],
     ids=lambda value: value[:9],
@@ -190,6 +210,36 @@ def test_a_fingerprint_follows_the_source_and_not_the_path(write):
 def test_a_faulty_scorer_is_an_input_error(source, message, write):
     with pytest.raises(InputError, match=message):
         get_scorer(f"{write('a.py', source)}:score")("a", "b")
+
+
+def test_a_scorer_may_take_the_row_and_call_an_output_unparsed(write):
+    path = write("a.py", "def f(output, reference, fields): return fields.pop('n') if output else None")
+    metric, row = get_metric(f"{path}:f"), {"n": 3}
+    assert [metric.judge(output, "b", row) for output in ("a", "a", "")] == [
+        Score(3),
+        Score(3),
+        Score(0, False),
+    ]
+    with pytest.raises(InputError, match="takes the row"):
+        metric.judge("a", "b")
+
+
+@pytest.mark.parametrize(("third", "score"), [("row=None", 1), ("weight=None", 0), ("*more", 0)])
+def test_an_optional_third_argument_gets_the_row_only_under_that_name(third, score, write):
+    path = write("a.py", f"def f(a, b, {third}): return bool({third.strip('*').partition('=')[0]})")
+    assert get_scorer(f"{path}:f")("a", "b", {"n": 3}) == score
+
+
+def test_the_loss_cannot_be_one_of_several_metrics():
+    assert [each.name for each in get_metrics(["f1", "exact", "f1"])] == ["f1", "exact"]
+    with pytest.raises(InputError, match="loss cannot be one of several"):
+        get_metrics(["exact", "loss"])
+
+
+def test_no_two_metrics_give_a_training_the_same_id():
+    assert len({get_metric(name).fingerprint.partition("-")[0] for name in BUILT_IN_METRICS}) == len(
+        BUILT_IN_METRICS
+    )
 
 
 def test_an_unknown_metric_gets_the_nearest_name():

@@ -215,7 +215,7 @@ def _wrap_up(plan: "Plan", scheduler: Scheduler, prune: bool) -> None:
     store, display = scheduler.store, scheduler.display
     runs = [spec for spec in next_jobs(plan, store) if isinstance(spec, RunSpec)]
     done = {store.folder(run): run for run in runs if store.result(run).status == "done"}
-    if scores_have_drifted(done, plan.metric):
+    if scores_have_drifted(done, [plan.metric]):
         display.say("The scorer no longer gives the stored scores, so all outputs are scored again.")
         for run in done.values():
             scheduler.score(run)

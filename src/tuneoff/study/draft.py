@@ -10,7 +10,7 @@ from tuneoff.files import write_text
 from tuneoff.report import printable
 from tuneoff.spec import ModelSettings
 from tuneoff.spec.data import HUB_PREFIX
-from tuneoff.tasks import Proposal, propose
+from tuneoff.tasks import BUILT_IN_METRICS, Proposal, propose
 from tuneoff.tasks.formats import PLAIN_TEXT
 
 _MOST_HELD_OUT_ROWS = {"validation": 500, "test": 2000}
@@ -44,11 +44,12 @@ def draft_study(
         *chat_lines,
         "",
         *_comment(f"Chosen because {proposal.metric_reason.rstrip('.')}."),
-        "# Others: exact, number, math, f1, json, loss, or your own as file.py:function.",
+        f"# The choices: {', '.join(BUILT_IN_METRICS)},",
+        "# or your own as file.py:function. Of a list such as [macro-f1, exact], the first decides.",
         f"metric: {proposal.metric}",
         "",
         "train:",
-        "  steps: 200       # Or `epochs`.",
+        "  # epochs: 3      # Or `steps`. Without either, the length follows the size of the data.",
         "  batch_size: 8",
         "  lr: auto         # Search for each candidate's own learning rate. Or a number, or a list.",
         "",
@@ -58,7 +59,8 @@ def draft_study(
         "  - full",
         "  # - {name: lora-r64, method: lora, options: {r: 64}}",
         "",
-        "seeds: 3           # One seed cannot tell a better method from a luckier run.",
+        "baselines: auto    # Those of untrained, few-shot, majority and tfidf that suit. Or false.",
+        "seeds: auto        # Three each, then more until the verdict is decided. Or a count.",
         "margin: 0.03       # A difference in score that does not matter to you.",
     ]
     write_text(path, "\n".join(lines) + "\n")

@@ -18,7 +18,8 @@ import numpy as np
 from tuneoff.errors import InputError, listed
 from tuneoff.spec.data import SplitName
 from tuneoff.tasks.examples import Completion
-from tuneoff.tasks.scoring import BUILT_IN_METRICS, Answer, Metric, are_labels, normalise
+from tuneoff.tasks.scoring import BUILT_IN_METRICS, Answer, Metric, are_labels, normalise, without_thinking
+from tuneoff.tasks.scoring.words import words
 from tuneoff.tasks.splits import FEWEST_ROWS_OF_A_CLASS, duplicate_keys, text_key
 from tuneoff.tasks.target_leak import leaks_target
 from tuneoff.tasks.task import HELD_OUT, SPLITS, Task, cite
@@ -34,7 +35,13 @@ _ROWS_SKIMMED = 1000
 _HIDDEN = re.compile(r"[\x00-\x08\x0e-\x1f\xa0\u200b\ufeff]")
 # A scorer can take milliseconds a row, or call a paid service.
 _MOST_REFERENCES_JUDGED = 2000
-_MOST_REFERENCES_JUDGED_BY_USERS = 200
+_MOST_REFERENCES_JUDGED_SLOWLY = 200
+_SLOW_METRICS = ("rougeL", "chrf", "bleu")
+
+WORD_OVERLAP_ON_LABELS = (
+    "The metric f1 is the overlap of words, which gives a wrong label credit for the words that it shares "
+    "with the right one. The F1 of a classifier is `macro-f1`."
+)
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,7 @@ def _example_problems(
         *_duplicates(task, keys),
         *_labels(task),
         *_hidden_characters(task),
+        *_unsuited_metrics(task, metrics),
     ]
     rejected = [problem for metric in metrics for problem in _rejected(task, metric)]
     return [*rejected, *(Problem("warning", message) for message in warnings)]
@@ -173,13 +181,15 @@ def _duplicates(task: Task, keys: dict[SplitName, list[bytes]]) -> Iterator[str]
 
 def _labels(task: Task) -> Iterator[str]:
     train = task.splits["train"]
-    references = [example.reference for example in train]
+    references = [without_thinking(example.reference).strip() for example in train]
     if not train or not are_labels(references):
         return
     spellings: dict[str, list[str]] = {}
-    for target in dict.fromkeys(example.target for example in train):
+    for target in dict.fromkeys(without_thinking(example.target) for example in train):
         spellings.setdefault(normalise(target), []).append(target)
-    held_out = {name: [normalise(example.reference) for example in task.splits[name]] for name in HELD_OUT}
+    held_out = {
+        name: [normalise(without_thinking(each.reference)) for each in task.splits[name]] for name in HELD_OUT
+    }
     counts = Counter(map(normalise, references))
     largest = max(counts.values())
     # What only a row or two of the training data say may be no label at all, but someone's text.
@@ -202,7 +212,7 @@ def _labels(task: Task) -> Iterator[str]:
     ]:
         yield f"Thin classes, with few training rows to learn from: {listed(named, _LABELS_NAMED)}."
     rare = {target for label in counts.keys() - classes for target in spellings[label]}
-    if ids := [example.id for example in train if example.target in rare]:
+    if ids := [example.id for example in train if without_thinking(example.target) in rare]:
         yield f"Targets too rare to be in every split: {cite(ids, 'train')}. Correct them or add rows."
 
     for name, labels in held_out.items():
@@ -211,7 +221,9 @@ def _labels(task: Task) -> Iterator[str]:
         ]:
             # Rows that were held out come from the training file, and are as private as it is.
             shown = [] if task.sources[name]["carved"] else unseen
-            names = list(dict.fromkeys(repr(example.reference[:60]) for example in shown))
+            names = list(
+                dict.fromkeys(repr(without_thinking(example.reference).strip()[:60]) for example in shown)
+            )
             which = f": {listed(names, _LABELS_NAMED)}" if names else ""
             yield f"Unseen labels, which train lacks{which}, in {cite([each.id for each in unseen], name)}."
 
@@ -278,12 +290,27 @@ def _unknown_tokens(train: TokenizedSplit, tokenizer: "PreTrainedTokenizerBase")
         yield f"Text that the tokenizer can only write as {tokenizer.unk_token}: {cite(rows, 'train')}."
 
 
+def _unsuited_metrics(task: Task, metrics: Sequence[Metric]) -> Iterator[str]:
+    for metric in metrics:
+        if metric.name == "f1" and task.labels:
+            yield WORD_OVERLAP_ON_LABELS
+        if metric.name == "macro-f1" and not task.labels and _are_all_different(task):
+            yield "macro-f1 takes references for classes, and no two are the same. Consider `exact` or `f1`."
+        if metric.name == "bleu" and max(len(words(each.reference)) for each in task.splits["test"]) < 4:
+            yield "BLEU is 0 without runs of four words, and no test reference is that long. Consider `chrf`."
+
+
+def _are_all_different(task: Task) -> bool:
+    references = [example.reference for split in task.splits.values() for example in split]
+    return len(set(references)) == len(references)
+
+
 def _rejected(task: Task, metric: Metric) -> Iterator[Problem]:
     """Warn of references that score nothing against themselves, as no output is likely to do better."""
     if not metric.generates:
         return
-    built_in = metric.name in BUILT_IN_METRICS
-    most = _MOST_REFERENCES_JUDGED if built_in else _MOST_REFERENCES_JUDGED_BY_USERS
+    is_quick = metric.name in BUILT_IN_METRICS and metric.name not in _SLOW_METRICS
+    most = _MOST_REFERENCES_JUDGED if is_quick else _MOST_REFERENCES_JUDGED_SLOWLY
     for name, examples in task.splits.items():
         judged = examples[:: math.ceil(len(examples) / most) or 1]
         answers = [Answer(each.reference, (each.reference,), _as_json(each.fields)) for each in judged]

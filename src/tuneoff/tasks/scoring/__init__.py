@@ -1,7 +1,7 @@
 """How an output is scored against its reference."""
 
 from tuneoff.tasks.scoring.choice import are_labels, choose_metric
-from tuneoff.tasks.scoring.metrics import BUILT_IN_METRICS, get_metric, get_metrics, get_scorer
+from tuneoff.tasks.scoring.metrics import BUILT_IN_METRICS, display_name, get_metric, get_metrics, get_scorer
 from tuneoff.tasks.scoring.reasoning import without_thinking
 from tuneoff.tasks.scoring.score import Answer, Metric, Score
 from tuneoff.tasks.scoring.text import normalise
@@ -13,6 +13,7 @@ __all__ = [
     "Score",
     "are_labels",
     "choose_metric",
+    "display_name",
     "get_metric",
     "get_metrics",
     "get_scorer",

@@ -72,7 +72,7 @@ def _scores(
     if takes_row and any(answer.row is None for answer in answers):
         raise InputError(
             f"metric {name} takes the row, and these outputs come without theirs. "
-            "`tuneoff run` stores the rows of an older study, and trains nothing for that."
+            "Run the study again: that stores the rows, and trains nothing."
         )
     with code.active():
         return [

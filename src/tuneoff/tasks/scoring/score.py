@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tuneoff.tasks.scoring.reasoning import without_thinking
+
 
 @dataclass(frozen=True, slots=True)
 class Answer:
@@ -14,6 +16,9 @@ class Answer:
     references: tuple[str, ...]
     row: dict[str, Any] | None = None
     """The fields of its example. None where they are not known."""
+
+    def without_thinking(self) -> "Answer":
+        return Answer(without_thinking(self.output), tuple(map(without_thinking, self.references)), self.row)
 
 
 @dataclass(frozen=True, slots=True)
