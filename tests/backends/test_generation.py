@@ -265,3 +265,13 @@ def test_guesses_keep_to_the_micro_batch():
 def test_a_text_that_repeats_itself_is_guessed_to_go_on_and_a_new_one_is_not():
     assert Drafter([9, *[1, 2, 3, 4] * 4, 1]).draft() == [2, 3, 4, 1, 2, 3]  # Right ten times.
     assert Drafter([9, *[1, 2, 3, 4] * 4, 5]).draft() == Drafter(range(30)).draft() == []
+
+
+def test_copies_of_a_long_shared_prefix_are_not_made_for_a_whole_batch():
+    loaded = moved("llama")
+    asked = [GenerationRequest(prompt, 2) for prompt in models.sequences([302] * 50, shared=300)]
+    # Two layers' keys and values, of two heads that are 16 wide.
+    copy_for_each_row = 50 * 300 * 2 * 2 * 2 * 16 * 4
+    assert (
+        models.peak_bytes(lambda: outputs(PackedGeneration(loaded, 50, 768), asked)) < copy_for_each_row / 2
+    )

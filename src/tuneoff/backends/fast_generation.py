@@ -11,6 +11,7 @@ from torch import Tensor
 from tuneoff.backends import memory
 from tuneoff.backends.attention import packed_attention
 from tuneoff.backends.cache import Cache, ForwardPass
+from tuneoff.backends.constraint import constrained, forced_tokens
 from tuneoff.backends.drafts import Drafter
 from tuneoff.backends.interface import Finished, GenerationRequest
 from tuneoff.backends.merging import mergeable_layers, merged
@@ -20,6 +21,8 @@ from tuneoff.backends.packing import shared_length
 from tuneoff.model.loaded import LoadedModel
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.5
+# Every slot has a copy of the shared prefix. Once a CPU mostly reads those, more slots only take memory.
+_PREFIX_BYTES_PER_WEIGHT_BYTE = 2
 
 
 @dataclass
@@ -35,7 +38,8 @@ class _Row:
 
     def next_inputs(self, most: int) -> list[int]:
         """The row's last token, and the draft tokens that follow it."""
-        return [self.new[-1], *self.drafter.draft()][: min(self.request.limit - len(self.new), most)]
+        draft = forced_tokens(self.request, self.new) if self.request.allowed else self.drafter.draft()
+        return [self.new[-1], *draft][: min(self.request.limit - len(self.new), most)]
 
     def take(self, inputs: list[int], choices: list[int], finished: Finished) -> bool:
         """Accept the model's tokens up to the first wrong draft. Returns whether the row has ended."""
@@ -47,6 +51,18 @@ class _Row:
             if choice != draft:
                 break
         return False
+
+
+def _choose(logits_NV: Tensor, rows: Sequence[_Row], inputs: Sequence[list[int]]) -> list[int]:
+    """The likeliest allowed token after each one that was fed."""
+    if any(row.request.allowed for row in rows):
+        written = [
+            (row.request, row.new + own[1:count])
+            for row, own in zip(rows, inputs, strict=True)
+            for count in range(1, len(own) + 1)
+        ]
+        logits_NV = constrained(logits_NV, written)
+    return logits_NV.max(-1).indices.tolist()
 
 
 @dataclass(frozen=True)
@@ -94,7 +110,7 @@ class PackedGeneration:
             logits_NV = self._logits(ForwardPass(cache, fed, prompts, shared, self.loaded, self.varlen))
             rows += joining
             fed += [(len(prompt) - 1, [int(prompt[-1])]) for prompt in prompts]
-            choices = logits_NV.max(-1).indices.tolist()
+            choices = _choose(logits_NV, rows, [inputs for _, inputs in fed])
             for slot in reversed(range(len(rows))):
                 row, (position, inputs) = rows[slot], fed[slot]
                 own = slice(len(choices) - len(inputs), len(choices))
@@ -126,8 +142,13 @@ class PackedGeneration:
         self._logits(ForwardPass(one_token, [], [np.zeros(1, dtype=np.int64)], 0, self.loaded))
         length = max(len(request.prompt) + request.limit for request in requests)
         budget = memory.free_bytes(self.loaded.device) * _CACHE_SHARE_OF_FREE_MEMORY
-        affordable = max(int(budget / (one_token.size_bytes * length)), 1)
-        cache = Cache(min(self.batch_size, len(requests), affordable), length)
+        affordable = budget / (one_token.size_bytes * length)
+        if shared and self.loaded.device.type == "cpu":
+            weights = sum(weight.nbytes for weight in self.loaded.model.parameters())
+            affordable = min(
+                affordable, _PREFIX_BYTES_PER_WEIGHT_BYTE * weights / (one_token.size_bytes * shared)
+            )
+        cache = Cache(min(self.batch_size, len(requests), max(int(affordable), 1)), length)
         if shared:
             self._logits(ForwardPass(cache, [], [requests[0].prompt[:shared]], 0, self.loaded))
             cache.copy(0, slice(1, None), slice(shared))

@@ -45,6 +45,8 @@ class GenerationRequest:
     prompt: Ids
     limit: int
     """The most new tokens, at least 1. It does not depend on the other requests."""
+    allowed: Callable[[Sequence[int]], Sequence[int]] | None = None
+    """Given the new tokens so far, those that may come next. If it names none, any may."""
 
 
 class GenerationBackend(Protocol):

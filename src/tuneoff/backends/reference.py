@@ -10,8 +10,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import GenerationConfig, StoppingCriteria
+from transformers import GenerationConfig, LogitsProcessor, StoppingCriteria
 
+from tuneoff.backends.constraint import constrained
 from tuneoff.backends.interface import Finished, GenerationRequest, Scale, within_budget
 from tuneoff.model.examples import Tokens
 from tuneoff.model.loaded import LoadedModel
@@ -124,7 +125,7 @@ class PaddedGeneration:
         prompts = [request.prompt for request in requests]
         ids = pad_sequences(prompts, padding_value=self.stop_ids[0], padding_side="left")
         mask = pad_sequences([np.ones_like(prompt) for prompt in prompts], padding_side="left")
-        start = ids.shape[1]
+        start, is_constrained = ids.shape[1], any(request.allowed for request in requests)
         # The checkpoint's own defaults, such as sampling or a repetition penalty, must not leak in.
         causal_lm = self.loaded.causal_lm
         own_defaults, causal_lm.generation_config = causal_lm.generation_config, GenerationConfig()
@@ -137,11 +138,23 @@ class PaddedGeneration:
                     eos_token_id=list(self.stop_ids),
                     pad_token_id=self.stop_ids[0],
                     stopping_criteria=[_Finished(finished, start)],
+                    logits_processor=[_Constrained(requests, start)] if is_constrained else [],
                     **({"use_cache": True} | self.options),
                 )
         finally:
             causal_lm.generation_config = own_defaults
         return [_until_finished(new, finished) for new in output[:, start:].tolist()]
+
+
+class _Constrained(LogitsProcessor):  # type: ignore[misc]
+    def __init__(self, requests: Sequence[GenerationRequest], start: int) -> None:
+        self.requests = requests
+        self.start = start
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        beams = len(input_ids) // len(self.requests)
+        rows = enumerate(input_ids[:, self.start :].tolist())
+        return constrained(scores, [(self.requests[row // beams], new) for row, new in rows])
 
 
 class _Finished(StoppingCriteria):  # type: ignore[misc]

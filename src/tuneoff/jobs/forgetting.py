@@ -26,7 +26,7 @@ def base_model_loss(text: str, runtime: Runtime) -> float:
 
 
 def measure_forgetting(text: str, loss_before: float, runtime: Runtime) -> Result:
-    if runtime.training.method.sees_later_tokens:
+    if runtime.loaded.quirks.rows_interact:  # Its loss sees later tokens.
         return runtime.monitor.end_stage()
     rise = runtime.mean_loss(passages(text, runtime), "forgetting") - loss_before
     return runtime.monitor.end_stage() + Result(forgetting=rise)

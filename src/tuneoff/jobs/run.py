@@ -8,6 +8,7 @@ from tuneoff.jobs.monitor import Monitor
 from tuneoff.jobs.runtime import Runtime
 from tuneoff.jobs.train import train
 from tuneoff.spec import RunSpec, Stage
+from tuneoff.spec.sources import Adapter
 from tuneoff.store import Result
 from tuneoff.train.trainer import DivergedError
 
@@ -19,14 +20,17 @@ def run_stages(spec: RunSpec, stages: Sequence[Stage], monitor: Monitor) -> Iter
     text = spec.general_text if "forgetting" in stages else None
     loss_before = base_model_loss(text, runtime) if text else 0.0
 
+    size = Result()
     if "train" in stages:
         yield "train", train(runtime)
     elif spec.training:
         runtime.load_weights(monitor.folder.weights)
+    elif isinstance(runtime.source, Adapter):
+        size = runtime.load_adapter(runtime.source)
     if text:
         yield "forgetting", measure_forgetting(text, loss_before, runtime)
     if "predict" in stages:
-        yield "predict", predict(runtime)
+        yield "predict", predict(runtime) + size
 
 
 def predict(runtime: Runtime) -> Result:

@@ -13,15 +13,16 @@ from tuneoff.backends.retry import RetryingGeneration, RetryingLoss
 from tuneoff.errors import DamagedError, InputChangedError
 from tuneoff.jobs import evaluation
 from tuneoff.jobs.monitor import Monitor
-from tuneoff.model import setup, sharding
+from tuneoff.model import adapters, setup, sharding
 from tuneoff.model.examples import Ids, Tokens
 from tuneoff.model.loading import load_model, load_tokenizer
 from tuneoff.model.locating import require_unchanged
-from tuneoff.model.precision import float16_overflow
-from tuneoff.spec import GenerateSettings, JobSpec, SearchSpec, SplitName, TrainSettings, TrainSpec
-from tuneoff.store import Prediction, StudyFolder
+from tuneoff.model.precision import float16_overflow, settle_precision
+from tuneoff.spec import JobSpec, SearchSpec, SplitName, TrainSettings, TrainSpec
+from tuneoff.spec.sources import Adapter, GenerateSpec
+from tuneoff.store import Prediction, Result, StudyFolder
 from tuneoff.tasks import Tokenized
-from tuneoff.toolkit import free_memory
+from tuneoff.toolkit import count_parameters, free_memory
 
 _PROBE_EXAMPLES = 8
 _OVERFLOW_PROBE_TOKENS = 256
@@ -54,6 +55,8 @@ class Runtime:
 
     @property
     def settings(self) -> TrainSettings:
+        if isinstance(self.source, Adapter):  # In the mixed precision that a run of ours would have used.
+            return settle_precision(self.source.model, TrainSettings(), trains_all=False)[1]
         return self.source.train if isinstance(self.source, TrainSpec) else TrainSettings()
 
     @property
@@ -85,6 +88,15 @@ class Runtime:
                 free_memory()
                 model = load_model(spec.model.stored_in(folder), self.monitor.device)
             self.loaded = setup.as_loaded(model.requires_grad_(False), spec.train)
+
+    def load_adapter(self, source: Adapter) -> Result:
+        """Put someone's adapter on the base model. Returns its size."""
+        with self.monitor.phase("load"):
+            before = count_parameters(self.loaded.model).total
+            model = adapters.load_adapter(self.loaded.model, source).requires_grad_(False)
+            self.loaded = setup.as_loaded(model, self.settings)
+            total, size = count_parameters(model).total, adapters.adapter_bytes(source)
+        return Result(checkpoint_bytes=size, trainable_parameters=total - before, total_parameters=total)
 
     @cached_property
     def loss_backend(self) -> RetryingLoss:
@@ -143,14 +155,18 @@ class Runtime:
             with self.evaluating(phase):
                 return evaluation.predict_losses(losses, self.loaded, split, advance, self.dist)
         backend = self.generation_backend
-        generator = evaluation.Generator(
+        with self.evaluating(phase):
+            return self._generator.predict(backend, name, split, advance)
+
+    @cached_property
+    def _generator(self) -> evaluation.Generator:
+        assert self.decoding
+        return evaluation.Generator(
             self.tokenizer, self.tokens.stop_token_ids, self.decoding, self.loaded.context_length, self.dist
         )
-        with self.evaluating(phase):
-            return generator.predict(backend, name, split, advance)
 
 
-def _decoding(job: JobSpec) -> GenerateSettings | None:
+def _decoding(job: JobSpec) -> GenerateSpec | None:
     if isinstance(job, SearchSpec):
         return job.source.validation.generate if job.source.validation else None
     return None if job.predict.losses else job.predict.generate

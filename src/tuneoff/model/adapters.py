@@ -27,6 +27,7 @@ _CONFIG = "adapter_config.json"
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 """In the order in which PEFT looks for them. It reads the second with torch's weights-only loader."""
 _EXPORT_RECORD = "tuneoff.json"
+_COMMIT_LENGTH = 40
 _LARGEST_CONFIG_BYTES = 10_000_000
 
 
@@ -51,7 +52,7 @@ def validate_adapter(source: Adapter, skeleton: torch.nn.Module) -> None:
     """Refuse an adapter that does not fit, by loading it onto a model without weights."""
     try:
         # This runs in the caller's process, and seeds it.
-        with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+        with torch.random.fork_rng([]), torch.device("meta"), warnings.catch_warnings(action="ignore"):
             load_adapter(copy.deepcopy(skeleton), source)
     except InputError as error:
         if not needs_weights(error):
@@ -82,7 +83,7 @@ def adapter_bytes(source: Adapter) -> int:
 @contextmanager
 def _as_planned(source: Adapter) -> Iterator[Path]:
     """The adapter's folder. Raises InputChangedError afterwards if its files are not those planned."""
-    on_hub = huggingface_hub.file_download.REGEX_COMMIT_HASH.match(source.adapter_digest)
+    on_hub = len(source.adapter_digest) == _COMMIT_LENGTH  # A folder's hash is longer.
     folder = _folder(source.adapter, source.adapter_digest if on_hub else None)
     try:
         yield folder
