@@ -48,6 +48,13 @@ def test_majority_gives_the_commonest_training_target_and_breaks_ties_by_the_alp
     assert result.train_seconds > 0 < result.test_seconds
 
 
+def test_the_reasoning_before_an_answer_is_no_part_of_it(task_of, outputs):
+    train = rows(*((f"row {n}", f"<think>{n}</think>{label}") for n, label in enumerate("abb")))
+    assert outputs(task_of(rows(("x", "a")), train), Classical(classical="majority", data_digest="d")) == [
+        "b"
+    ]
+
+
 @pytest.mark.parametrize("bound", [None, "_MOST_CHARACTERS_FOR_SUBWORDS", "_MOST_SVM_WORK", "_MOST_WEIGHTS"])
 @pytest.mark.parametrize("script", TOPICS)
 def test_tfidf_classifies_any_script_also_beyond_its_bounds(task_of, outputs, monkeypatch, script, bound):

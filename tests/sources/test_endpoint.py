@@ -3,7 +3,7 @@ import socket
 import sys
 import time
 from email.utils import formatdate
-from threading import Barrier
+from threading import Barrier, Semaphore
 
 import pytest
 
@@ -237,6 +237,24 @@ def test_a_server_that_answers_nothing_is_soon_left_alone(server, ask, response,
     assert len(server.requests) <= most_requests
 
 
+def test_a_request_that_often_loses_under_a_rate_limit_goes_on_while_others_are_answered(server, ask):
+    def respond(request):
+        if "w1 " in request.prompt and server.times_asked(request) <= 3:
+            turns.release(2)
+            while sum("w1 " not in each.prompt for each in server.requests) <= 2 * server.times_asked(
+                request
+            ):
+                time.sleep(0.005)
+            return error(429)
+        if "w1 " in request.prompt:
+            turns.release(12)
+        turns.acquire(timeout=30)
+        return server.first_word(request)
+
+    server.respond, turns = respond, Semaphore(0)
+    assert outputs(ask(concurrency=2, retries=1)) == WORDS
+
+
 def test_a_server_that_is_down_leaves_the_run_for_later(ask):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -332,6 +350,13 @@ def test_planning_names_the_extra_that_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
     with pytest.raises(MissingExtraError, match="endpoint"):
         check_endpoint(EndpointSettings(url="http://127.0.0.1:1/v1", model="m"))
+
+
+def test_planning_refuses_a_malformed_address_and_needs_no_key(server):
+    check_endpoint(EndpointSettings(url=server.url, model="m", key_env="NOT_SET"))
+    assert server.requests == []
+    with pytest.raises(InputError, match="port"):
+        check_endpoint(EndpointSettings(url="http://127.0.0.1:80v1", model="m"))
 
 
 def test_a_forecast_follows_from_a_few_requests_whose_answers_are_kept(

@@ -121,6 +121,10 @@ def test_a_reordered_file_without_ids_is_refused(task_of, read, column):
         read(task_of(rows), [{column: row[column], "output": "a"} for row in rows[::-1]])
 
 
+def test_a_label_that_was_corrected_since_is_no_sign_of_another_order(task_of, read):
+    assert read(task_of(ROWS), numbered(range(1, 13), reference=lambda n: "ab"[n % 2 or n == 4])) == ALL
+
+
 def test_any_column_of_the_test_file_can_be_named_as_the_id(task_of, read):
     rows = [{"key": 499 + n, "output": f"to {n}"} for n in range(12, 0, -1)]
     assert read(task_of(with_ids(range(500, 512), "key")), rows, columns={"id": "key"}) == ALL

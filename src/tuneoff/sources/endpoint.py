@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 from threading import Thread
 
-from tuneoff.errors import import_extra
+from tuneoff.errors import InputError, import_extra
 from tuneoff.files import digest
 from tuneoff.sources.answer_log import AnswerLog
 from tuneoff.sources.client import Client
@@ -23,8 +23,12 @@ _POLL_SECONDS = 0.2
 
 
 def check_endpoint(settings: EndpointSettings) -> None:
-    """Raise InputError if no endpoint can be asked from this install. It sends nothing."""
+    """Raise InputError if the extra is missing or the address is malformed. It needs no key or network."""
     import_extra("openai", "endpoint")
+    try:
+        Client(settings.model_copy(update={"key_env": None}), default_limit=1).close()
+    except Exception as error:  # Those of the HTTP library have no common base.
+        raise InputError(f"Cannot ask {settings.url}: {error}.") from None
 
 
 def ask_endpoint(
@@ -65,6 +69,7 @@ class _Asking:
         assert isinstance(spec.source, Endpoint)
         self.settings, self._task = spec.source.endpoint, task
         requests = [request_for(each, self.settings, spec.predict.generate) for each in task.splits["test"]]
+        self._default_limit = default_limit(task, self.settings, spec.predict.generate)
         self.keys = [digest(request) for request in requests]
         self._requests = dict(zip(self.keys, requests, strict=True))
         self.log = AnswerLog(study.data(f"answers-{spec.source.id}.jsonl") if study else None)
@@ -76,7 +81,7 @@ class _Asking:
         """Log the answers to these requests, and report how many are left. Raises if any stay so."""
         if not requests:
             return
-        client = Client(self.settings, default_limit(self._task, self.settings))
+        client = Client(self.settings, self._default_limit)
         before = len(self.log.answers)
         self.log.start_clock()
         failures = _ask_all(

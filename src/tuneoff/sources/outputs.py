@@ -127,23 +127,34 @@ def _telling_columns(header: Row, test: Sequence[Example], task: Task) -> Column
 def _mismatch(
     paired: list[Row], rows: list[Row], test: Sequence[Example], known: Columns
 ) -> InputError | None:
-    """An error if an example's value is in the file, but not in the row that is paired with it."""
+    """An error if examples' values are in the file, but not in the rows that are paired with them."""
     for name, values in known.items():
         anywhere = {_plain(row.optional_text(name)) for row in rows} - {""}
-        for row, example, value in zip(paired, test, values, strict=True):
-            if value in anywhere and _plain(row.optional_text(name)) not in (value, ""):
-                return row.error(
-                    f"this would answer test row {example.id}, which has another {name!r}. Keep the test "
-                    "file's order, or say which column holds the ids: `columns: {id: COLUMN}`. "
-                    f"If {name!r} means something else here, rename it."
-                )
+        misplaced = [
+            (row, example)
+            for row, example, value in zip(paired, test, values, strict=True)
+            if value in anywhere and _plain(row.optional_text(name)) not in (value, "")
+        ]
+        # Labels get corrected, so some may differ, though far fewer than a wrong pairing would change.
+        by_chance = len(values) - sum(count**2 for count in Counter(values).values()) / len(values)
+        if len(misplaced) > (0 if _tells_apart(values) else max(1, by_chance / 4)):
+            row, example = misplaced[0]
+            return row.error(
+                f"this would answer test row {example.id}, which has another {name!r}. Keep the test "
+                "file's order, or say which column holds the ids: `columns: {id: COLUMN}`. "
+                f"If {name!r} means something else here, rename it."
+            )
     return None
+
+
+def _tells_apart(values: list[str]) -> bool:
+    return len(set(values)) > 0.9 * len(values)
 
 
 def _is_confirmed(paired: list[Row], known: Columns) -> bool:
     """Whether a column that tells the examples apart has each example's value in its row."""
     return any(
-        len(set(values)) > len(values) / 2 and values == [_plain(row.optional_text(name)) for row in paired]
+        _tells_apart(values) and values == [_plain(row.optional_text(name)) for row in paired]
         for name, values in known.items()
     )
 

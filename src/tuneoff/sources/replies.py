@@ -51,10 +51,12 @@ def read_reply(response: Any) -> Reply | None:
     if not (text or finish in ("length", "content_filter") or (finish and has_run)):
         return None
     is_blank = finish != "content_filter" and not without_thinking(text).strip()
+    # Some vendors hide all signs of reasoning, but for the tokens that it used up.
+    has_thought = has_thought or bool(text.strip()) or (finish == "length" and not text)
     return Reply(
         text=text.encode(errors="replace").decode(),  # A length limit can split an emoji.
         cut_off=finish == "length",
-        still_thinking=is_blank and bool(has_thought or text.strip() or (finish == "length" and message)),
+        still_thinking=is_blank and has_thought,
     )
 
 

@@ -15,7 +15,7 @@ _OTHER_OPTIONS = (
     *("reasoning_effort", "verbosity", "service_tier", "tool_choice", "parallel_tool_calls"),
 )
 _MOST_STOP_STRINGS = 4
-_SPARE_TOKENS = {"chat": 256, "completions": 32}
+_SPARE_TOKENS_OF_TEXT, _SPARE_TOKENS_OF_A_LINE, _SPARE_TOKENS_OF_A_REPLY = 32, 256, 1024
 
 
 def request_for(example: Example, endpoint: EndpointSettings, generate: GenerateSpec) -> Body:
@@ -41,10 +41,11 @@ def request_for(example: Example, endpoint: EndpointSettings, generate: Generate
     return body | extra if isinstance(extra, dict) else body
 
 
-def default_limit(task: Task, endpoint: EndpointSettings) -> int:
+def default_limit(task: Task, endpoint: EndpointSettings, generate: GenerateSpec) -> int:
     """Tokens for the longest reference, at two bytes each, and to spare. A base model uses all it gets."""
     longest = max(len(example.reference.encode()) for example in task.splits["test"])
-    return longest // 2 + _SPARE_TOKENS[endpoint.api]
+    in_chat = _SPARE_TOKENS_OF_A_LINE if generate.one_line else _SPARE_TOKENS_OF_A_REPLY
+    return longest // 2 + (in_chat if endpoint.api == "chat" else _SPARE_TOKENS_OF_TEXT)
 
 
 def _message(turn: Turn) -> Body:
