@@ -1,7 +1,7 @@
 """Stored runs with chosen scores, written through the real store."""
 
 from tuneoff.spec import (
-    GenerateSettings,
+    GenerateSpec,
     Method,
     MetricRef,
     ModelSettings,
@@ -44,11 +44,11 @@ def store_run(out, name, scores, *, seed=0, metric=EXACT, kind="run", test="item
         "source": base if kind == "untrained" else training,
         "tokens": TokensRef(folder="tokens", digest="files"),
     }
-    predict = PredictSpec(data_digest=test, items_digest=test, generate=GenerateSettings(max_new_tokens=8))
+    predict = PredictSpec(data_digest=test, items_digest=test, generate=GenerateSpec(max_new_tokens=8))
     spec = (
         SearchSpec(**job, rates=(lr, 3 * lr))
         if kind == "search"
-        else RunSpec(**job, predict=predict, metric=metric)
+        else RunSpec(**job, predict=predict, metric=metric, baseline=kind == "untrained")
     )
     folder = StudyFolder(out).job_named(spec.folder_name)
     folder.reset(spec)
@@ -82,6 +82,13 @@ def store_study(out, candidates, *, baseline=None, metric=EXACT, margin=0.03, re
         for name, seeds in candidates.items()
     ]
     untrained = store_run(out, "untrained", baseline or "pending", kind="untrained", **shared).path.name
-    manifest = Manifest(study={}, metric=metric, margin=margin, baseline=untrained, candidates=planned)
+    manifest = Manifest(
+        study={},
+        metric=metric,
+        margin=margin,
+        baseline=untrained,
+        baselines=[PlannedCandidate(name="untrained", runs=[untrained])],
+        candidates=planned,
+    )
     StudyFolder(out).write_manifest(manifest)
     return out

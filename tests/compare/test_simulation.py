@@ -6,48 +6,64 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from compare.stored import store_study
 
-from tuneoff import compare_runs
-from tuneoff.compare.decision import Rule
+from tuneoff.compare import decide
+from tuneoff.compare.intervals import Sample
+from tuneoff.compare.race import leads_of
 
 simulation = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/verdict.py")))
 Cell = simulation.Cell
 
 
-@pytest.mark.parametrize("cell", [Cell("dominant", 2, 1319), Cell("none", 5, 50)], ids=str)
-def test_false_winners_and_false_ties_are_rare(cell):
-    assert max(simulation.error_rates(cell, 500).values()) <= 0.06
+@pytest.mark.parametrize("cell", [Cell("8 points", 200), Cell("none", 50)], ids=str)
+def test_wrong_claims_are_rare(cell):
+    # 6%, and two standard errors of so few studies.
+    assert max(simulation.error_rates(cell, 200).values()) <= 0.09
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("cell", simulation.GRID, ids=str)
-def test_false_winners_and_false_ties_are_rare_in_every_cell(cell):
-    assert max(simulation.error_rates(cell, 2000).values()) <= 0.06
+def test_wrong_claims_are_rare_in_every_cell(cell):
+    assert max(simulation.error_rates(cell, 4000).values()) <= 0.06
 
 
-def test_a_true_lead_of_six_points_is_found_with_five_seeds():
-    assert simulation.right_verdicts(Cell("modest", 5, 1319), 150, lead=0.06)[2] >= 0.9
+def test_false_winners_are_rare_between_real_seeds_of_one_model(real_data):
+    scores = simulation.read_real(real_data / "seed-noise/stress-antonymy.txt")
+    assert max(simulation.real_error_rates(scores, 1319, 400).values()) <= 0.06
 
 
-@pytest.mark.parametrize("accuracy", [0.5, 0.9])
+def test_a_lead_of_six_points_wins_in_few_runs():
+    found = simulation.power(Cell("modest", 1319), [0, 0.06], 150)
+    assert found["winner"] >= 0.98
+    assert found["runs"] <= 8
+
+
+def test_ten_equals_mostly_tie():
+    assert simulation.power(Cell("modest", 1319), [0] * 10, 60)["tie"] >= 0.8
+
+
+def test_intervals_cover_macro_f1_with_rare_classes():
+    assert min(simulation.macro_f1_coverage(300, 300)) >= 0.93
+
+
+def test_intervals_cover_groups_only_when_told_of_them():
+    assert min(simulation.group_coverage(30, 400)) >= 0.92
+    assert max(simulation.group_coverage(30, 100, told=False)) < 0.8
+
+
+@pytest.mark.parametrize("accuracy", [0.5, 0.95])
 def test_simulated_candidates_have_the_accuracy_that_they_are_said_to_have(accuracy):
-    hurdles = np.array(list(simulation.studies_of(Cell("dominant", 5, 50), 500)))
-    assert simulation.answers(hurdles, accuracy).mean() == pytest.approx(accuracy, abs=0.01)
+    hurdles = np.array(list(simulation.studies_of(Cell("one unstable", 50), 500, candidates=2)))
+    assert simulation.answers(hurdles, accuracy).mean(axis=(0, 2, 3)) == pytest.approx(accuracy, abs=0.01)
 
 
-def test_stored_studies_get_the_verdicts_that_the_simulation_counts(tmp_path):
+def test_a_simulated_race_ends_as_decide_does_without_the_seeds_that_were_never_run():
     kinds = set()
-    for number, hurdles in enumerate(simulation.studies_of(Cell("none", 2, 100), 9, candidates=3)):
-        accuracies, margin = [0.5 + 0.08 * (number % 3), 0.5, 0.5], 0.03 + 0.08 * (number // 3)
-        scores = {
-            str(place): simulation.answers(hurdles[place], accuracy).astype(float).tolist()
-            for place, accuracy in enumerate(accuracies)
-        }
-        costs = {name: {"peak_memory_bytes": 9 - int(name)} for name in scores}
-        stored = store_study(tmp_path / str(number), scores, margin=margin, results=costs)
-        verdict = compare_runs(stored).verdict
-        counted = Rule(margin).decide(list(map(simulation.sample, hurdles, accuracies)), simulation.COSTS)
-        assert (verdict.kind, verdict.pick) == (counted.kind, str(counted.pick))
-        kinds.add(verdict.kind)
+    for number, hurdles in enumerate(simulation.studies_of(Cell("modest", 300), 12, candidates=3)):
+        scores = list(map(simulation.answers, hurdles, [0.5, 0.4, 0.5 + 0.04 * (number % 3)]))
+        simulated, seeds = simulation.run_race(leads_of(list(map(Sample.of, scores)), higher_is_better=True))
+        decision = decide({str(at): each[: seeds[at]] for at, each in enumerate(scores)})
+        assert (decision.kind, decision.pick, decision.needs_seed) == (simulated.kind, simulated.pick, ())
+        assert decision.regret == pytest.approx(simulated.regret)
+        kinds.add(decision.kind)
     assert kinds == {"winner", "tie", "undecided"}

@@ -128,22 +128,22 @@ def test_seeds_are_advised_where_seeds_are_the_noise_and_they_settle_it(tmp_path
     assert verdict.more_test_items is None
     assert f"about {verdict.more_seeds} more seed" in verdict.text
     again = {name: (seeds * 9)[: 3 + verdict.more_seeds] for name, seeds in NOISY.items()}
-    assert verdict_of(tmp_path / "again", again).kind == "winner"
+    assert verdict_of(tmp_path / "again", again).kind != "undecided"
 
 
 def test_items_are_advised_where_items_are_the_noise_and_they_settle_it(tmp_path):
     def scores(copies):
-        return {"a": [right(12, of=20) * copies] * 2, "b": [right(10, of=20) * copies] * 2}
+        return {"a": [right(12, of=20) * copies] * 3, "b": [right(10, of=20) * copies] * 3}
 
     verdict = verdict_of(tmp_path / "first", scores(1))
     assert (verdict.kind, verdict.more_seeds) == ("undecided", None)
     copies = 1 + math.ceil(verdict.more_test_items / 20)
-    assert verdict_of(tmp_path / "again", scores(copies)).kind == "winner"
+    assert verdict_of(tmp_path / "again", scores(copies)).kind != "undecided"
 
 
 def test_a_winner_that_is_worse_than_the_untrained_model_is_said_to_be(tmp_path):
     verdict = verdict_of(tmp_path, {"a": [right(200)] * 2, "b": [right(9)] * 2}, baseline=right(300))
-    assert "No candidate is shown to beat the untrained model, at 0.750" in verdict.text
+    assert "a is not shown to beat the untrained model (0.750)" in verdict.text
 
 
 @pytest.mark.parametrize(("prefer", "doubted"), [("memory", True), ("time", True), ("size", False)])

@@ -1,20 +1,25 @@
-"""Intervals, the verdict and Pareto fronts, from stored runs alone."""
+"""Intervals, the race, the verdict and Pareto fronts, from stored runs alone."""
 
-from tuneoff.compare.api import compare_runs, write_peft_results
+from tuneoff.compare.api import compare_runs, needs_seed, write_peft_results
 from tuneoff.compare.comparison import CandidateSummary, Comparison, Contender, Preference, Verdict
 from tuneoff.compare.gaps import paired_difference
 from tuneoff.compare.intervals import Interval, score_interval, smallest_visible_difference
 from tuneoff.compare.limits import Limits
+from tuneoff.compare.race import Decision, Round, decide
 
 __all__ = [
     "CandidateSummary",
     "Comparison",
     "Contender",
+    "Decision",
     "Interval",
     "Limits",
     "Preference",
+    "Round",
     "Verdict",
     "compare_runs",
+    "decide",
+    "needs_seed",
     "paired_difference",
     "score_interval",
     "smallest_visible_difference",

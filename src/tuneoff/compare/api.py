@@ -1,23 +1,23 @@
 """From stored runs to a Comparison."""
 
 import dataclasses
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tuneoff.compare.comparison import COSTS, CandidateSummary, Comparison, Cost, Preference
-from tuneoff.compare.decision import Rule
 from tuneoff.compare.evidence import Entry, Evidence
-from tuneoff.compare.gather import gather
+from tuneoff.compare.gather import candidates_of, gather, under_metric
 from tuneoff.compare.limits import Limits
 from tuneoff.compare.pareto import pareto_front
-from tuneoff.compare.verdict import VerdictBuilder
+from tuneoff.compare.race import validate_margin
+from tuneoff.compare.standings import Standings
+from tuneoff.compare.verdict import verdict_of
 from tuneoff.errors import InputError, listed, suggest
 from tuneoff.files import StrPath
 from tuneoff.interop import ScoredRun, write_results
 from tuneoff.spec import MetricRef, Study, anchored_metric
-from tuneoff.store import JobFolder
+from tuneoff.store import JobFolder, Manifest, StudyFolder
 
 
 def compare_runs(
@@ -41,20 +41,28 @@ def compare_runs(
     """
     if prefer not in COSTS:
         raise InputError(f"prefer: there is no cost called {prefer!r}. {suggest(prefer, COSTS)}")
-    if margin is not None and not 0 <= margin < math.inf:
-        raise InputError(f"margin: {margin} will not do. It should be 0 or more.")
+    if margin is not None:
+        validate_margin(margin)
     limits = Limits.parse(max_memory, max_size, max_forgetting)
     evidence = _gather(paths, metric)
     scored_by = _one_metric(evidence)
     if margin is None:
-        margin = min(evidence.margins, default=Study.model_fields["margin"].default)
-    rule = Rule(margin, scored_by is None or scored_by.higher_is_better)
-    baseline = _one_baseline(evidence)
+        margins = [manifest.margin for manifest in evidence.manifests]
+        margin = min(margins, default=Study.model_fields["margin"].default)
+    higher_is_better = scored_by is None or scored_by.higher_is_better
+    name = scored_by.name if scored_by else "accuracy"
+    standings = Standings(evidence.entries, margin, higher_is_better, prefer, limits)
+    study = evidence.manifests[0] if len(evidence.manifests) == 1 else None
+    verdict = verdict_of(standings, evidence.baselines, study)
+    scored = [each for each in (*evidence.entries, *evidence.baselines) if each.sample]
+    pick = min(scored, key=lambda each: each.name != verdict.pick, default=None)
+    untrained = _one_untrained(evidence)
+    baselines = {entry: _summary(entry, name) for entry in evidence.baselines}
     hardware = Counter(name for entry in evidence.entries for name in entry.hardware)
     usual = max(hardware, key=hardware.__getitem__, default=None)
     candidates = tuple(
         dataclasses.replace(
-            entry.summary,
+            _summary(entry, name),
             over_limits=entry.over(limits),
             unlike_hardware=any(name != usual for name in entry.hardware),
         )
@@ -64,21 +72,39 @@ def compare_runs(
         *evidence.warnings,
         *_about_hardware(candidates, hardware),
         *_caveats(evidence.entries, scored_by),
+        *_about_baselines(evidence.baselines),
     ]
     return Comparison(
-        verdict=VerdictBuilder(rule, prefer, limits).verdict(evidence.entries, baseline),
+        verdict=verdict,
         candidates=candidates,
-        baseline=baseline.summary if baseline else None,
-        pareto={cost: _front(evidence.entries, cost, rule.higher_is_better) for cost in COSTS.values()},
-        metric=scored_by.name if scored_by else "accuracy",
-        higher_is_better=rule.higher_is_better,
+        baseline=baselines[untrained] if untrained else None,
+        pareto={cost: _front(evidence.entries, cost, higher_is_better) for cost in COSTS.values()},
+        metric=name,
+        higher_is_better=higher_is_better,
         margin=margin,
         warnings=tuple(dict.fromkeys(warnings)),
         sources=tuple(dict.fromkeys(str(Path(path).resolve()) for path in paths)),
         prefer=prefer,
         limits=limits,
         metric_fingerprint=scored_by.fingerprint if scored_by else None,
+        baselines=tuple(baselines.values()),
+        race=standings.race.rounds if standings.race else (),
+        samples={
+            each.summary.runs: each.sample for each in scored if each.sample and pick and pick.pairs(each)
+        },
     )
+
+
+def needs_seed(folder: StudyFolder, manifest: Manifest) -> tuple[str, ...]:
+    """The candidates that should run another seed, once the manifest's runs have ended. Empty at the end."""
+    if manifest.max_seeds is None:
+        return ()
+    entries = candidates_of(folder, manifest)
+    race = Standings(entries, manifest.margin, manifest.metric.higher_is_better).race
+    if race is None or any(entry.is_awaited for entry in entries):
+        return ()
+    named = race.decide(manifest.max_seeds).needs_seed
+    return tuple(entry.name for entry in entries if entry.name in named)
 
 
 def write_peft_results(
@@ -89,7 +115,7 @@ def write_peft_results(
     A result that tuneoff did not write is replaced only with `force`.
     """
     runs = [
-        ScoredRun(entry.name, folder, run.metric, None if run.scores is None else float(run.scores.mean()))
+        ScoredRun(entry.name, folder, run.metric, run.scores.whole if run.scores else None)
         for entry in _gather(paths, metric).entries
         for run in entry.runs
         # A damaged run has no metric, and PEFT's own results have no folder.
@@ -127,22 +153,30 @@ def _one_metric(evidence: Evidence) -> MetricRef | None:
     return metric
 
 
-def _one_baseline(evidence: Evidence) -> Entry | None:
-    """Studies of different models or data have different baselines, and none of them stands for all."""
-    finished = [entry for entry in evidence.baselines if entry.score]
-    if len({(entry.test_data, entry.score) for entry in finished}) > 1:
-        evidence.warnings.append("These runs have different untrained baselines, so none is shown.")
+def _summary(entry: Entry, metric: str) -> CandidateSummary:
+    """Its row of the table, with its score under each of its study's metrics that all its runs have."""
+    scores = {metric: entry.score} if entry.score else {}
+    for other in (entry.spec.metric, *entry.spec.other_metrics) if entry.spec and entry.score else ():
+        if other.name not in scores and (scored := under_metric(entry, other)).ending.status == "done":
+            scores |= {other.name: scored.score} if scored.score else {}
+    return dataclasses.replace(entry.summary, scores=scores)
+
+
+def _one_untrained(evidence: Evidence) -> Entry | None:
+    """Studies of different models or data have different untrained models, and none stands for all."""
+    untrained = [entry for entry in evidence.baselines if entry.is_untrained]
+    finished = [entry for entry in untrained if entry.score]
+    if any(entry.score != finished[0].score or not entry.pairs(finished[0]) for entry in finished):
+        evidence.warnings.append("These runs have different untrained baselines, and none stands for all.")
         return None
-    return next(iter(finished or evidence.baselines), None)
+    return next(iter(finished or untrained), None)
 
 
 def _front(entries: list[Entry], cost: Cost, higher_is_better: bool) -> list[str]:
     points = {
         entry.name: (entry.score.mean if higher_is_better else -entry.score.mean, spent)
         for entry in entries
-        if entry.ending.status == "done"
-        and entry.score
-        and (spent := getattr(entry.summary, cost)) is not None
+        if entry.can_be_picked and entry.score and (spent := getattr(entry.summary, cost)) is not None
     }
     return pareto_front(points)
 
@@ -155,17 +189,25 @@ def _about_hardware(candidates: Sequence[CandidateSummary], hardware: Counter[st
         )
 
 
+def _about_baselines(baselines: list[Entry]) -> Iterator[str]:
+    if failed := [entry.name for entry in baselines if not entry.score and not entry.is_awaited]:
+        yield f"The pick is not held against {listed(failed)}, which did not finish."
+
+
 def _caveats(entries: list[Entry], metric: MetricRef | None) -> Iterator[str]:
-    if len({entry.test_data for entry in entries if entry.finished}) > 1:
+    scored = [entry for entry in entries if entry.score]
+    if not all(scored[0].pairs(entry) for entry in scored):
         per_token = metric and metric.name == "loss"
         note = " A loss compares only over the same tokens, so under one tokenizer." if per_token else ""
         yield f"Scores come from different test data and do not compare.{note}"
     for entry in entries:
         if entry.summary.device_shared:
             yield f"{entry.name} shared its GPU with another process, so its costs are unreliable."
-        if entry.search and entry.search.at_edge and entry.search.lr:
+        if entry.runs and entry.searched and entry.searched.cause:
+            yield f"{entry.name}'s search cannot be shown: {entry.searched.cause}"
+        if (search := entry.summary.search) and search.at_edge and search.lr:
             yield (
-                f"{entry.name}'s best learning rate, {entry.search.lr:.3g}, is at the edge of those tried, "
+                f"{entry.name}'s best learning rate, {search.lr:.3g}, is at the edge of those tried, "
                 "so a better one may lie beyond it."
             )
         if truncated := max((run.truncated for run in entry.runs), default=0):

@@ -1,16 +1,20 @@
 """What a comparison says. `run --json` and `compare --json` print exactly this."""
 
 import math
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from tuneoff.compare.intervals import Interval
+from tuneoff.compare.gaps import differences
+from tuneoff.compare.intervals import Interval, Sample
 from tuneoff.compare.limits import Limits
+from tuneoff.compare.race import Kind, Round
+from tuneoff.spec.candidate import Kind as CandidateKind
 from tuneoff.store import Backend, Search, Status
 
-Kind = Literal["winner", "tie", "undecided"]
+Bottleneck = Literal["seeds", "test_items", "both"]
 Cost = Literal["peak_memory_bytes", "checkpoint_bytes", "train_seconds"]
 Preference = Literal["memory", "size", "time"]
 COSTS: dict[Preference, Cost] = {
@@ -57,13 +61,25 @@ class CandidateSummary:
     """Why the limits rule it out, as phrases such as `memory 30.0 GiB over 24.0 GiB`."""
     unlike_hardware: bool = False
     """Whether some of its times and memory were measured on other hardware than most runs' were."""
+    kind: CandidateKind = "trained"
+    model: str | None = None
+    """Its base model, or an endpoint's."""
+    scores: dict[str, Interval] = field(default_factory=dict)
+    """By the name of each of the study's metrics, `score` first."""
+    training_rows: int | None = None
+    """How many rows it could learn from."""
+    examples_seen: int | None = None
+    """How many examples it was shown, counting each pass."""
+    seconds_per_answer: float | None = None
+    still_improving: bool = False
+    """Whether most of its trainings were still getting better when they ended."""
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
     worse_by_at_most: float
-    """The far end of the 95% interval of its gap to the pick, in the metric's units."""
+    """The most that it may be below the pick, in the metric's units."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,19 @@ class Verdict:
     more_test_items: int | None = None
     """Likewise for test items. Either is enough, unless `needs_both`."""
     needs_both: bool = False
+    bottleneck: Bottleneck | None = None
+    """While undecided: what the study is shortest of."""
+    overrides: tuple[str, ...] = ()
+    """What adds it, as `--set` takes them."""
+    command: str | None = None
+    """The whole command, with this machine's paths, as `text` quotes it."""
+    regret: float | None = None
+    """The most that the pick may be below the best candidate. None if that is unknown, as with one seed."""
+    unbeaten_baselines: tuple[str, ...] = ()
+    """Those that the pick is not shown to beat, best first."""
+    best_baseline: str | None = None
+    gain: Interval | None = None
+    """The pick's lead over the best baseline. It is positive where the pick is better."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +118,7 @@ class Comparison:
     candidates: tuple[CandidateSummary, ...]
     """In the study's order."""
     baseline: CandidateSummary | None
-    """The untrained model."""
+    """The study's model, untrained."""
     pareto: dict[Cost, list[str]]
     """For each cost, the candidates that no other beats in both score and cost, best score first."""
     metric: str
@@ -102,11 +131,22 @@ class Comparison:
     limits: Limits = Limits()  # noqa: RUF009 (frozen)
     metric_fingerprint: str | None = None
     """Tells apart two versions of a scorer that have one name."""
+    baselines: tuple[CandidateSummary, ...] = ()
+    """Every baseline, `baseline` among them."""
+    race: tuple[Round, ...] = ()
+    """How the verdict stood after each round of seeds."""
+    samples: Mapping[tuple[str, ...], Sample] = field(default_factory=dict, repr=False, compare=False)
+    """By their `runs`, the scores of all that met the same test items as the pick. The JSON has none."""
+
+    def differences(self, rows: Sequence[CandidateSummary]) -> dict[tuple[int, int], Interval]:
+        """For each two places in `rows`, the first's score minus the second's. All must be in `samples`."""
+        return differences([self.samples[row.runs] for row in rows])
 
     def to_dict(self) -> dict[str, Any]:
-        document: dict[str, Any] = _as_json(asdict(self))
+        document: dict[str, Any] = _as_json(asdict(replace(self, samples={})))
+        del document["samples"]
         document["baseline"] = document["baseline"] or {each.name: None for each in fields(CandidateSummary)}
-        for summary in [*document["candidates"], document["baseline"]]:
+        for summary in [*document["candidates"], *document["baselines"], document["baseline"]]:
             summary["score"] = summary["score"] or {"mean": None, "low": None, "high": None}
         return document
 

@@ -5,16 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
-
-import numpy as np
 
 from tuneoff.compare.evidence import Entry, Evidence, RunEvidence
 from tuneoff.compare.peft_files import add_peft_results
-from tuneoff.errors import DamagedError, InputError, suggest
+from tuneoff.compare.runs import read_run
+from tuneoff.errors import DamagedError, InputError
 from tuneoff.interop import result_files
 from tuneoff.spec import MetricRef, RunSpec
-from tuneoff.store import AWAITED, JobFolder, Manifest, Result, StudyFolder
+from tuneoff.store import AWAITED, JobFolder, Manifest, PlannedCandidate, Result, StudyFolder
 
 
 def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
@@ -40,8 +38,23 @@ def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
     known = {run.path for entry in evidence.entries + evidence.baselines for run in entry.runs}
     _add_loose(evidence, [run for run in dict.fromkeys(loose) if str(run.path) not in known], metric)
     add_peft_results(evidence, from_peft, metric)
-    evidence.entries = _with_distinct_names(evidence.entries)
+    # Studies of the same model and data have the same baselines.
+    distinct = {(each.name, each.test_data, each.score): each for each in evidence.baselines}
+    grouped = _with_shared_groups([*evidence.entries, *distinct.values()])
+    count = len(evidence.entries)
+    evidence.entries, evidence.baselines = map(_with_distinct_names, (grouped[:count], grouped[count:]))
     return evidence
+
+
+def candidates_of(folder: StudyFolder, manifest: Manifest) -> list[Entry]:
+    """A study's candidates, as `gather` would give them."""
+    return _with_shared_groups([_entry(folder, each, manifest.metric) for each in manifest.candidates])
+
+
+def under_metric(entry: Entry, metric: MetricRef) -> Entry:
+    """The same runs with their scores under another metric."""
+    runs = [read_run(JobFolder(Path(run.path)), metric) for run in entry.finished if run.spec]
+    return dataclasses.replace(entry, runs=_alike(runs))
 
 
 def _manifest_of(folder: StudyFolder, evidence: Evidence) -> Manifest | None:
@@ -64,20 +77,13 @@ def _runs_at(path: Path) -> list[JobFolder]:
 
 def _add_study(evidence: Evidence, folder: StudyFolder, manifest: Manifest, metric: str | None) -> None:
     wanted = manifest.metric if metric in (None, manifest.metric.name) else metric
-    evidence.margins.append(manifest.margin)
+    evidence.manifests.append(manifest)
     evidence.warnings += manifest.warnings
-    if manifest.baseline:
-        untrained = _read_run(folder.job_named(manifest.baseline), wanted)
-        evidence.baselines.append(Entry("untrained", (untrained,)))
-    for candidate in manifest.candidates:
-        runs = _alike([_read_run(folder.job_named(name), wanted) for name in candidate.runs])
-        searched = Result(status="pending")
-        if candidate.search:
-            searched = _read_run(folder.job_named(candidate.search), None).result
-        if runs and searched.cause:
-            evidence.warnings.append(f"{candidate.name}'s search cannot be shown: {searched.cause}")
-        obstacle = None if runs else _obstacle(searched)
-        evidence.entries.append(Entry(candidate.name, runs, obstacle, searched.search))
+    evidence.entries += [_entry(folder, each, wanted) for each in manifest.candidates]
+    evidence.baselines += [
+        dataclasses.replace(_entry(folder, each, wanted), is_untrained=manifest.baseline in each.runs)
+        for each in manifest.baselines
+    ]
 
     named = set(manifest.runs)
     if others := sum(run.path.name not in named and _is_run(run) for run in folder.jobs()):
@@ -87,8 +93,14 @@ def _add_study(evidence: Evidence, folder: StudyFolder, manifest: Manifest, metr
         )
 
 
-def _obstacle(searched: Result) -> Result:
-    if searched.status in AWAITED or searched.status == "done":
+def _entry(folder: StudyFolder, planned: PlannedCandidate, metric: str | MetricRef | None) -> Entry:
+    runs = _alike([read_run(folder.job_named(name), metric) for name in planned.runs])
+    searched = read_run(folder.job_named(planned.search), None).result if planned.search else None
+    return Entry(planned.name, runs, None if runs else _obstacle(searched), searched)
+
+
+def _obstacle(searched: Result | None) -> Result:
+    if not searched or searched.status in AWAITED or searched.status == "done":
         return Result(status="pending")
     return Result(status=searched.status, cause=searched.cause)
 
@@ -107,7 +119,7 @@ def _add_loose(evidence: Evidence, folders: list[JobFolder], metric: str | None)
         with suppress(DamagedError):
             manifests.append(study.read_manifest())
     evidence.warnings += [warning for manifest in manifests for warning in manifest.warnings]
-    evidence.margins += [manifest.margin for manifest in manifests]
+    evidence.manifests += manifests
     usual = manifests[0].metric if manifests and not metric else None
     _add_runs(evidence, folders, usual if usual and all(_has(run, usual) for run in folders) else metric)
 
@@ -137,86 +149,42 @@ def _add_runs(evidence: Evidence, folders: list[JobFolder], metric: str | Metric
             evidence.warnings += spec.warnings
     for by_seed in groups.values():
         specs, runs = zip(*(by_seed[seed] for seed in sorted(by_seed)), strict=True)
-        entry = Entry(specs[0].name, _alike([_read_run(run, metric) for run in runs]))
-        (evidence.entries if specs[0].training else evidence.baselines).append(entry)
-
-
-def _read_run(folder: JobFolder, metric: str | MetricRef | None) -> RunEvidence:
-    try:
-        return _read_whole_run(folder, metric)
-    except DamagedError as error:
-        cause = str(error)
-    # A study that is running clears a run's folder before it starts there, the result first. So a second
-    # look tells a run that was caught in between from one that is damaged.
-    try:
-        if folder.read_result().status == "pending":
-            return RunEvidence(str(folder.path), Result(status="pending"))
-        return _read_whole_run(folder, metric)
-    except DamagedError:
-        return RunEvidence(str(folder.path), Result(status="failed", cause=cause))
-
-
-def _read_whole_run(folder: JobFolder, metric: str | MetricRef | None) -> RunEvidence:
-    spec, result = folder.read_spec(), folder.read_result()
-    if not isinstance(spec, RunSpec):
-        return RunEvidence(str(folder.path), result)
-    run = RunEvidence(
-        str(folder.path), result, spec.seed, spec.training.lr if spec.training else None, spec.metric
-    )
-    if result.status != "done":
-        return run
-    if (scored_by := _stored_metric(spec, folder, metric)) is None:
-        return dataclasses.replace(run, result=Result(status="pending"))
-    # Items are paired by their ids, in whatever order a run happened to write them.
-    rows = folder.read_predictions(rescored=None if scored_by is spec.metric else scored_by)
-    rows.sort(key=lambda row: row.id)
-    if not rows or len(rows) != result.test_items:
-        raise DamagedError(f"{folder.path} has {len(rows)} of its {result.test_items} predictions.")
-    scores = np.array([row.score for row in rows], dtype=float)
-    if not np.isfinite(scores).all():
-        raise DamagedError(f"{folder.path} lacks a finite score for some of its predictions.")
-    return dataclasses.replace(
-        run,
-        metric=scored_by,
-        test_data=spec.predict.items_digest,
-        scores=scores,
-        unparsed=None if spec.predict.losses else fmean(not row.parsed for row in rows),
-        cut_off=None if spec.predict.losses else fmean(row.cut_off for row in rows),
-        truncated=sum(row.truncated for row in rows),
-    )
-
-
-def _stored_metric(spec: RunSpec, folder: JobFolder, wanted: str | MetricRef | None) -> MetricRef | None:
-    """The latest stored version of the wanted metric. None if the study has yet to score the run by it."""
-    if wanted is None:
-        return spec.metric
-    stored = [spec.metric, *folder.rescored_metrics()]
-    if isinstance(wanted, MetricRef):
-        # A scorer's name is its path, which changes when the study is moved. Its fingerprint does not.
-        return next(
-            (each for each in reversed(stored) if each.fingerprint == wanted.fingerprint),
-            None,
-        )
-    by_name = {each.name: each for each in stored}
-    if wanted not in by_name:
-        raise InputError(
-            f"{folder.path} has no scores under {wanted!r}. {suggest(wanted, by_name)} "
-            "`tuneoff rescore` adds others."
-        )
-    return by_name[wanted]
+        entry = Entry(specs[0].name, _alike([read_run(run, metric) for run in runs]))
+        if specs[0].baseline:
+            evidence.baselines.append(dataclasses.replace(entry, is_untrained=entry.kind == "untrained"))
+        else:
+            evidence.entries.append(entry)
 
 
 def _alike(runs: list[RunEvidence]) -> tuple[RunEvidence, ...]:
-    """Mark as damaged the runs that have fewer test items than the candidate's other seeds."""
-    most = max((len(run.scores) for run in runs if run.scores is not None), default=0)
+    """Mark as damaged the runs that lack some test items or groups of the candidate's other seeds."""
+    most = max((run.scores.shape for run in runs if run.scores), default=None)
     return tuple(
         run
-        if run.scores is None or len(run.scores) == most
+        if not run.scores or run.scores.shape == most
         else RunEvidence(
             run.path, Result(status="failed", cause=f"{run.path} lacks some test items."), run.seed
         )
         for run in runs
     )
+
+
+def _with_shared_groups(entries: list[Entry]) -> list[Entry]:
+    """Give all that met the same test items the same groups. A run of format 1 has none of its own."""
+    grouped = [
+        (run.test_data, run.scores.groups)
+        for entry in entries
+        for run in entry.finished
+        if run.test_data and run.scores and run.scores.groups is not None
+    ]
+    coarsest_first = sorted(grouped, key=lambda pair: pair[1].max())
+    return [
+        dataclasses.replace(
+            entry,
+            groups=next((groups for data, groups in coarsest_first if data.pairs(entry.test_data)), None),
+        )
+        for entry in entries
+    ]
 
 
 def _with_distinct_names(entries: list[Entry]) -> list[Entry]:

@@ -1,14 +1,9 @@
-"""95% intervals that cover both kinds of noise: which seeds were drawn, and which test items.
-
-Each kind gets its own half-width, and the two are added in quadrature. That counts the noise that
-they share twice, which is the price of holding the error rate with as few as two seeds.
-"""
+"""One candidate's scores, and their 95% interval over both seeds and test items."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,12 +12,14 @@ from scipy.special import stdtrit
 from tuneoff.errors import InputError
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 
 TAIL = 0.025
 """The chance that the truth lies beyond one end of an interval."""
 PSEUDO_ITEMS = 4
 """Extreme scores added to the items, as in Agresti and Coull's interval: unseen items may vary more."""
 _TYPICAL_DISAGREEMENT = 0.2
+_SHARE_AT_ENDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,100 +32,84 @@ class Interval:
         return Interval(-self.mean, -self.high, -self.low)
 
 
-@dataclass(frozen=True)
-class IntervalOptions:
-    """An interval's tail probability, and how many more seeds and items than there are to assume."""
-
-    tail: float = TAIL
-    more_seeds: int = 0
-    more_items: int = 0
-
-    def over_seeds(self, variance: Any, residual: Any, seeds: int, items: int) -> Any:
-        """The half-width from the variance between seeds, of which more items would average a part away."""
-        if seeds < 2:
-            return variance * 0.0
-        if self.more_items:
-            variance = variance - np.minimum(variance, residual / items) / (1 + items / self.more_items)
-        seeds += self.more_seeds
-        return student(seeds - 1, self.tail) * (variance / seeds) ** 0.5
-
-    def over_items(self, squares: Any, items: int) -> Any:
-        """The half-width from the sum of the items' squared deviations."""
-        if items < 2:
-            return squares + math.inf
-        return student(items - 1, self.tail) * (squares / (items - 1) / items) ** 0.5
-
-
-USUAL = IntervalOptions()
-
-
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One candidate's scores, reduced to what intervals need."""
+    """One candidate's scores, as independent draws for each seed."""
 
     by_seed: Floats
-    """Each seed's mean, in the order of `seeds`."""
+    """Each seed's score."""
     items: int
-    by_item: Floats | None = None
-    """Each item's mean, unless only the totals are known."""
-    seeds: tuple[int, ...] = ()
-    """Ascending, where they are known."""
-    scale: Literal["right_or_wrong", "share", "open"] = "right_or_wrong"
-    """A `share` is graded from 0 to 1, as F1 is. An `open` score, such as a loss, has no known range."""
-    residual: float = 0.0
-    """The variance of a score that neither its seed nor its item explains."""
+    draws: Floats | None = None
+    """Shaped [seeds, draws], and each row's mean is that seed's score. None where only totals are known."""
+    seeded: bool = True
+    """Whether another seed would give other scores."""
+    jackknifed: bool = False
+    """Whether the draws are jackknife values of groups, and not the items' own scores."""
+    span: float = 1.0
+    """The size of a full disagreement on an item: 0 for scores without ends, NaN if they are all 0."""
+    bounded: bool = True
+    """Whether the scores run from 0 to 1."""
 
     @classmethod
-    def of(cls, scores: ArrayLike, seeds: Sequence[int] | None = None) -> "Sample":
-        """Reduce scores shaped [seeds, items]. The seeds are numbered from 0 unless they are given."""
+    def of(cls, scores: ArrayLike, groups: Ints | None = None, *, seeded: bool = True) -> "Sample":
+        """The sample of scores shaped [seeds, items], whose items may belong to groups numbered from 0."""
         matrix = _as_scores(scores)
-        count, items = matrix.shape
-        seeds = range(count) if seeds is None else seeds
-        by_seed, by_item = matrix.mean(axis=1), matrix.mean(axis=0)
-        at_ends = np.count_nonzero((matrix == 0) | (matrix == 1))
-        scale: Literal["right_or_wrong", "share", "open"] = "right_or_wrong"
-        if at_ends < matrix.size:
-            scale = "share" if at_ends and matrix.min() >= 0 and matrix.max() <= 1 else "open"
-        unexplained = (matrix - by_item - (by_seed - by_seed.mean())[:, None]).ravel()
-        residual = float(unexplained @ unexplained) / max((count - 1) * (items - 1), 1)
-        return cls(by_seed[np.argsort(seeds)], items, by_item, tuple(sorted(seeds)), scale, residual)
+        by_seed, items = matrix.mean(axis=1), matrix.shape[1]
+        if groups is not None and len(groups) != items:
+            raise InputError(f"groups: give one for each of the {items:,} items, not {len(groups):,}.")
+        draws = matrix
+        if groups is not None and len(sizes := np.bincount(groups)) < items:
+            sums = np.array([np.bincount(groups, row) for row in matrix])
+            draws = jackknife(
+                by_seed, (sums.sum(axis=1, keepdims=True) - sums) / np.maximum(items - sizes, 1)
+            )
+        low, high = matrix.min(), matrix.max()
+        bounded = bool(low >= 0 and high <= 1 and (low == 0 or high == 1))
+        # From the first seed alone, so that a later one cannot change what an earlier round showed.
+        return cls(by_seed, items, draws, seeded, draws is not matrix, _span(matrix[0]), bounded)
+
+    @classmethod
+    def of_corpus(cls, scores: Floats, left_out: Floats, items: int, *, seeded: bool = True) -> "Sample":
+        """The sample of each seed's corpus score, given that score without each group: [seeds, groups]."""
+        return cls(scores, items, jackknife(scores, left_out), seeded, jackknifed=True)
+
+    @property
+    def draw_count(self) -> int:
+        return self.items if self.draws is None else self.draws.shape[1]
 
     @cached_property
     def mean(self) -> float:
         return math.fsum(self.by_seed) / len(self.by_seed)
 
-    @cached_property
-    def seed_variance(self) -> float:
-        return math.fsum((self.by_seed - self.mean) ** 2) / max(len(self.by_seed) - 1, 1)
-
     @property
     def interval(self) -> Interval:
-        below, above = (
-            math.hypot(side, self.seed_half_width(USUAL)) for side in self.item_half_widths(USUAL)
-        )
-        if self.scale == "open":
+        """The seeds' half-width and the items', added in quadrature."""
+        seeds = _half_width(float(self.by_seed.var()), len(self.by_seed)) if len(self.by_seed) > 1 else 0.0
+        below, above = (math.hypot(side, seeds) for side in self._item_half_widths())
+        if not self.bounded:
             return Interval(self.mean, self.mean - below, self.mean + above)
         return Interval(self.mean, max(self.mean - below, 0.0), min(self.mean + above, 1.0))
 
-    def seed_half_width(self, options: IntervalOptions) -> float:
-        return float(options.over_seeds(self.seed_variance, self.residual, len(self.by_seed), self.items))
-
-    def item_half_widths(self, options: IntervalOptions) -> tuple[float, float]:
-        """The half-widths below and above the mean, from the items' noise alone."""
-        items = self.items + options.more_items
-        if self.scale == "right_or_wrong" or self.by_item is None:
-            return _wilson(self.mean, items, options.tail)
-        squares = float(self.by_item.var()) * items
-        if self.scale == "share":
-            squares += PSEUDO_ITEMS / 2 * (self.mean**2 + (1 - self.mean) ** 2)
-            items += PSEUDO_ITEMS
-        half = float(options.over_items(squares, items))
+    def _item_half_widths(self) -> tuple[float, float]:
+        if self.draws is None or (not self.jackknifed and np.isin(self.draws, (0, 1)).all()):
+            return _wilson(self.mean, self.items)
+        variance, count = float(self.draws.mean(axis=0).var()), self.draw_count
+        if self.bounded and self.jackknifed:
+            variance += (count - 1) * PSEUDO_ITEMS / self.items**2
+        elif self.bounded:
+            squares = variance * count + PSEUDO_ITEMS / 2 * (self.mean**2 + (1 - self.mean) ** 2)
+            count += PSEUDO_ITEMS
+            variance = squares / count
+        half = _half_width(variance, count)
         return half, half
 
 
-def score_interval(scores: ArrayLike) -> Interval:
-    """The mean and interval of scores shaped [seeds, items]. One seed covers only the items' noise."""
-    return Sample.of(scores).interval
+def score_interval(scores: ArrayLike, groups: ArrayLike | None = None) -> Interval:
+    """The mean and interval of scores shaped [seeds, items]. One seed covers only the items' noise.
+
+    `groups` has a label for each item, and items that share one count as one draw.
+    """
+    return Sample.of(scores, numbered(groups)).interval
 
 
 def smallest_visible_difference(items: int) -> float:
@@ -140,18 +121,51 @@ def smallest_visible_difference(items: int) -> float:
     return min(student(math.inf, TAIL) * math.sqrt(disagreements) / items, 1.0)
 
 
-@lru_cache(maxsize=256)
+def numbered(groups: ArrayLike | Sequence[str | None] | None) -> Ints | None:
+    """Each item's group as a number from 0. An item whose label is None stands alone."""
+    if groups is None:
+        return None
+    labels = np.asarray(groups, dtype=object)
+    if labels.ndim != 1:
+        raise InputError("groups: give one label for each item.")
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(object() if each is None else each, len(numbers)) for each in labels])
+
+
+def jackknife(scores: Floats, left_out: Floats) -> Floats:
+    """Values for each seed and group that average to the seed's score, and spread as independent draws do."""
+    values: Floats = scores[:, None] + (left_out.shape[1] - 1) * (left_out.mean(axis=1)[:, None] - left_out)
+    return values
+
+
+@lru_cache(maxsize=4096)
 def student(freedom: float, tail: float) -> float:
     """The value that Student's t exceeds with this chance. At infinite degrees, the normal's."""
     return float(stdtrit(freedom, 1 - tail))
 
 
-def _wilson(share: float, items: int, tail: float) -> tuple[float, float]:
+def _half_width(variance: float, count: int) -> float:
+    """The half-width of Student's interval for the mean of so many values with this variance."""
+    return student(count - 1, TAIL) * math.sqrt(variance / (count - 1)) if count > 1 else math.inf
+
+
+def _wilson(share: float, items: int) -> tuple[float, float]:
     """The half-widths of Wilson's interval, which has a width even if all items are right or all wrong."""
-    z = student(math.inf, tail)
+    z = student(math.inf, TAIL)
     centre = (share + z * z / (2 * items)) / (1 + z * z / items)
     half = z * math.sqrt(share * (1 - share) / items + (z / (2 * items)) ** 2) / (1 + z * z / items)
     return max(share - centre + half, 0.0), max(centre + half - share, 0.0)
+
+
+def _span(scores: Floats) -> float:
+    """The range of scores that pile up at its ends, as right and wrong do in any unit. A loss has none."""
+    low, high = float(scores.min()), float(scores.max())
+    at_ends = np.count_nonzero((scores == low) | (scores == high))
+    if low >= 0 and high == 1:
+        return 1.0
+    if low == high:
+        return abs(high) or math.nan
+    return high - low if at_ends >= _SHARE_AT_ENDS * len(scores) else 0.0
 
 
 def _as_scores(scores: ArrayLike) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tuneoff.compare.evidence import Entry, Evidence, RunEvidence
+from tuneoff.compare.evidence import Entry, Evidence, RunEvidence, TestData
 from tuneoff.errors import InputError
 from tuneoff.interop import PeftResult, read_result, result_files
 from tuneoff.store import Result
@@ -50,7 +50,8 @@ def _entries(results: list[PeftResult]) -> list[Entry]:
 
 
 def _run(each: PeftResult) -> RunEvidence:
-    return RunEvidence(str(each.path), each.result, each.seed, each.lr, each.metric, each.test_data)
+    test_data = TestData(frozenset([each.test_data]), each.result.test_items or 0)
+    return RunEvidence(str(each.path), each.result, each.seed, each.lr, each.metric, test_data)
 
 
 def _caveats(results: list[PeftResult], metric: str | None, *, beside_ours: bool) -> Iterator[str]:

@@ -2,176 +2,254 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from tuneoff.compare.comparison import COSTS, Contender, Preference, Verdict
-from tuneoff.compare.decision import MORE_ITEMS, MORE_SEEDS, Outlook, Rule
+from tuneoff.compare.advice import advise
+from tuneoff.compare.comparison import Contender, Verdict
 from tuneoff.compare.evidence import Entry
-from tuneoff.compare.intervals import Interval, Sample
+from tuneoff.compare.gaps import differences
+from tuneoff.compare.intervals import Interval
 from tuneoff.compare.limits import Limits
+from tuneoff.compare.race import Race
+from tuneoff.compare.standings import Standings
 from tuneoff.errors import listed
+from tuneoff.store import Manifest
 
-_CHEAPEST = {
-    "memory": "needs the least memory",
-    "size": "saves the smallest weights",
-    "time": "trains fastest",
-}
+_CHEAPER = {"memory": "needs less memory", "size": "saves smaller weights", "time": "trains faster"}
+_ABOUT_AS_MANY = 1.05
 
 
-@dataclass(frozen=True)
-class VerdictBuilder:
-    """Applies the decision rule to the candidates within the limits, and words the result."""
-
-    rule: Rule
-    prefer: Preference
-    limits: Limits
-
-    def verdict(self, entries: Sequence[Entry], baseline: Entry | None) -> Verdict:
-        finished = [entry for entry in entries if entry.ending.status == "done" and entry.sample]
-        order = self.rule.ranking(_samples(finished), [self._cost(entry) for entry in finished])
-        ranked = [finished[at] for at in order]
-        fitting = [entry for entry in ranked if not entry.over(self.limits)]
-        if not ranked:
+def verdict_of(standings: Standings, baselines: Sequence[Entry], study: Manifest | None) -> Verdict:
+    """Word the race's outcome. `study` is what the advice would run again, where there is just one."""
+    if not standings.ranked:
+        if not (excesses := _excesses(standings)):
             return Verdict("undecided", None, "No candidate has finished, so there is no verdict.")
-        if not fitting:
-            text = f"No candidate fits the limits, so none is picked: {listed(self._excesses(ranked))}."
-            return Verdict("undecided", None, " ".join([text, *_left_out(entries)]))
-        if not (baseline and baseline.sample and all(e.test_data == baseline.test_data for e in fitting)):
-            baseline = None
-        if any(entry.is_awaited and not entry.over(self.limits) for entry in entries):
-            best = fitting[0]
-            verdict = _undecided(
-                best, f"{best.name} has the best score of those that finished, {_mean(best)}."
-            )
-        else:
-            verdict = self._among(fitting) if len(fitting) > 1 else self._alone(fitting[0], baseline)
-        remarks = [
-            *self._about_hardware(fitting, verdict),
-            *self._against_untrained(fitting, verdict, baseline),
-            *self._about_limits(ranked),
-            *_left_out(entries),
-        ]
-        return replace(verdict, text=" ".join([verdict.text, *remarks]))
+        text = f"No candidate fits the limits, so none is picked: {listed(excesses)}."
+        return Verdict("undecided", None, " ".join([text, *_left_out(standings.entries)]))
 
-    def _alone(self, entry: Entry, baseline: Entry | None) -> Verdict:
-        scores = f"{entry.name} scores {_mean(entry)}"
-        if len(entry.finished) < 2:
-            return _undecided(entry, f"{scores}, but with one seed the seed noise is unknown.")
-        if baseline and (lead := self._leads(entry, [baseline])[0]).low > 0:
-            return Verdict("winner", entry.name, f"{scores}, {_ahead(lead, 'the untrained model')}.")
-        return _undecided(entry, f"{scores}, and has no rival.")
-
-    def _among(self, ranked: list[Entry]) -> Verdict:
-        leader, *rivals = ranked
-        best = f"{leader.name} has the best score, {_mean(leader)}"
-        if len({entry.test_data for entry in ranked}) > 1:
-            return _undecided(leader, f"{best}, but the candidates were tested on different data.")
-        decision = self.rule.decide(_samples(ranked), [self._cost(entry) for entry in ranked])
-        leaders = [ranked[at] for at in decision.leaders]
-        if decision.kind == "winner":
-            return self._winner(leader, rivals)
-        if decision.kind == "tie":
-            return self._tie(ranked[decision.pick], leaders)
-
-        contenders = leaders[1:]
-        cheaper = self._cheaper(leader, contenders)
-        if single := [entry for entry in ranked if len(entry.finished) < 2]:
-            outlook = Outlook()
-            whose = f" of {_names(single)}" if len(single) < len(ranked) else ""
-            sentences = [f"{best}, but with one seed{whose} the seed noise is unknown."]
-            if contenders:
-                sentences.append(f"The test items alone cannot tell it from {_names(contenders)}.")
-            sentences += [*self._about_cheaper(cheaper, ", before seed noise"), "Run three seeds or more."]
-        else:
-            outlook = self.rule.outlook(_samples(ranked))
-            sentences = [f"{best}, but is not shown to be better than {_names(contenders)}."]
-            sentences += [*self._about_cheaper(cheaper), _about_outlook(outlook)]
-        return replace(
-            _undecided(leader, " ".join(sentences)),
-            contenders=tuple(entry.name for entry in contenders),
-            cheaper=cheaper,
-            more_seeds=outlook.more_seeds,
-            more_test_items=outlook.more_items,
-            needs_both=outlook.needs_both,
+    race, awaited = (
+        standings.race,
+        any(e.is_awaited and not e.over(standings.limits) for e in standings.entries),
+    )
+    if race is None:
+        best = standings.ranked[0]
+        verdict = Verdict(
+            "undecided", best.name, f"{_for_now(best)}, but they were tested on different data."
         )
-
-    def _winner(self, leader: Entry, rivals: list[Entry]) -> Verdict:
-        lead = self._leads(leader, rivals[:1])[0]
-        text = f"{leader.name} wins with {_mean(leader)}, {_ahead(lead, rivals[0].name)}."
-        # A lead can be real and still not matter.
-        near = tuple(
-            each for each in self._cheaper(leader, rivals) if each.worse_by_at_most <= self.rule.margin
-        )
-        return Verdict("winner", leader.name, " ".join([text, *self._about_cheaper(near)]), cheaper=near)
-
-    def _tie(self, pick: Entry, leaders: list[Entry]) -> Verdict:
-        measured = [math.isfinite(self._cost(entry)) for entry in leaders]
-        why = _CHEAPEST[self.prefer] + ("" if all(measured) else " of those measured")
-        text = (
-            f"{_names(leaders)} tie: they lie within {self.rule.margin:g} of each other. "
-            f"Take {pick.name}, which {why if any(measured) else 'has the best mean'}."
-        )
-        return Verdict("tie", pick.name, text, tuple(entry.name for entry in leaders if entry is not pick))
-
-    def _cheaper(self, pick: Entry, others: list[Entry]) -> tuple[Contender, ...]:
-        cheaper = sorted((e for e in others if self._cost(e) < self._cost(pick) < math.inf), key=self._cost)
-        leads = self._leads(pick, cheaper) if cheaper else []
-        return tuple(Contender(entry.name, lead.high) for entry, lead in zip(cheaper, leads, strict=True))
-
-    def _about_cheaper(self, cheaper: Sequence[Contender], caveat: str = "") -> Iterator[str]:
-        if cheaper:
-            costs = [f"{each.name} (at most {_figure(each.worse_by_at_most)} worse)" for each in cheaper]
-            yield f"Cheaper in {self.prefer}{caveat}: {listed(costs)}."
-
-    def _about_hardware(self, ranked: list[Entry], verdict: Verdict) -> Iterator[str]:
-        """Warn where the verdict rests on costs that were measured on different hardware."""
-        others = verdict.contenders if verdict.kind == "tie" else [each.name for each in verdict.cheaper]
-        weighed = {verdict.pick, *others} if others and self.prefer != "size" else set()
-        if len({name for entry in ranked if entry.name in weighed for name in entry.hardware}) > 1:
-            yield f"Their {self.prefer} was measured on different hardware, so the order may not hold."
-
-    def _against_untrained(
-        self, ranked: list[Entry], verdict: Verdict, baseline: Entry | None
-    ) -> Iterator[str]:
-        if baseline is None:
-            return
-        leads = self._leads(baseline, ranked)
-        better = [entry.name for entry, lead in zip(ranked, leads, strict=True) if lead.high < 0]
-        if not better:
-            within = "" if self.limits == Limits() else " within the limits"
-            yield f"No candidate{within} is shown to beat the untrained model, at {_mean(baseline)}."
-        elif verdict.pick not in better:
-            yield f"{verdict.pick} is not shown to beat the untrained model, at {_mean(baseline)}."
-
-    def _about_limits(self, ranked: list[Entry]) -> Iterator[str]:
-        if excesses := self._excesses(ranked):
-            yield f"This is among those that fit the limits, which rule out {listed(excesses)}."
-        elif self.limits != Limits():
-            yield "Every finished candidate fits the limits."
-
-    def _excesses(self, entries: list[Entry]) -> list[str]:
-        return [f"{e.name} ({', '.join(over)})" for e in entries if (over := e.over(self.limits))]
-
-    def _leads(self, entry: Entry, others: Sequence[Entry]) -> list[Interval]:
-        table = self.rule.leads(_samples([entry]), _samples(others))
-        return [table.at(0, column) for column in range(len(others))]
-
-    def _cost(self, entry: Entry) -> float:
-        cost: float | None = getattr(entry.summary, COSTS[self.prefer])
-        return math.inf if cost is None else cost
-
-
-def _about_outlook(outlook: Outlook) -> str:
-    amounts = [
-        f"{count:,} more {noun}{'s' if count > 1 else ''}"
-        for count, noun in ((outlook.more_seeds, "seed"), (outlook.more_items, "test item"))
-        if count
+    else:
+        verdict = _so_far(standings, race) if awaited else _judged(standings, race)
+    by_name = {entry.name: entry for entry in standings.ranked}
+    pick, *contenders = leaders = [by_name[name] for name in (verdict.pick, *verdict.contenders) if name]
+    verdict = _against_baselines(verdict, pick, baselines, standings)
+    sentences = [
+        verdict.text,
+        *_about_hardware(standings, verdict),
+        *_about_training_data([pick, *(each for each in standings.ranked if each is not pick)]),
+        *_about_length(leaders),
+        *_about_limits(standings),
+        *_left_out(standings.entries),
     ]
-    if not amounts:
-        most = f"{MORE_SEEDS[-1]} more seeds and {MORE_ITEMS[-1] + 1} times the test items"
-        return f"Even {most} might not settle it. A wider margin could."
-    joined = (" and " if outlook.needs_both else " or ").join(amounts)
-    return f"If the gaps hold, about {joined} would settle it."
+    has_one_seed = any(_has_one_seed(each) for each in leaders)
+    if race and verdict.kind == "undecided" and not awaited and (contenders or has_one_seed):
+        advice = advise(race, [by_name[name] for name in race.rounds[-1].regrets], study)
+        sentences.append(advice.text)
+        verdict = replace(
+            verdict,
+            more_seeds=advice.more_seeds,
+            more_test_items=advice.more_test_items,
+            needs_both=advice.bottleneck == "both",
+            bottleneck=advice.bottleneck,
+            overrides=advice.overrides,
+            command=advice.command,
+        )
+    return replace(verdict, text=" ".join(sentences))
+
+
+def _so_far(standings: Standings, race: Race) -> Verdict:
+    """The verdict while some runs have yet to end."""
+    pick = next(entry for entry in standings.ranked if entry.name == race.rounds[-1].pick)
+    unseen = any(each.is_awaited and not each.can_be_picked for each in standings.entries)
+    if unseen or (regret := _regret(race, pick)) is None:
+        return Verdict("undecided", pick.name, f"{_for_now(pick)}.")
+    text = f"{_for_now(pick)} and is {_at_most(regret, standings)}."
+    return Verdict("undecided", pick.name, text, _contenders(standings, race), regret=regret)
+
+
+def _judged(standings: Standings, race: Race) -> Verdict:
+    last = race.rounds[-1]
+    pick = next(entry for entry in standings.ranked if entry.name == last.pick)
+    rivals = [entry for entry in standings.ranked if entry is not pick]
+    contenders, regret = _contenders(standings, race), _regret(race, pick)
+    if last.kind == "winner" and not rivals:
+        return Verdict(
+            "winner", pick.name, f"{pick.name} scores {_mean(pick)}, and has no rival.", regret=0.0
+        )
+    if regret is None and any(map(_has_one_seed, standings.ranked)):
+        return _with_one_seed(standings, pick, rivals)
+
+    cheaper = tuple(
+        Contender(each.name, _clipped(race.shortfall(each.name, pick.name), pick))
+        for each in sorted(rivals, key=standings.cost)
+        if standings.is_cheaper(each, pick)
+    )
+    if last.kind == "winner":
+        # A lead can be real and still not matter.
+        cheaper = tuple(each for each in cheaper if each.worse_by_at_most <= standings.margin)
+        lead = _leads(pick, rivals[:1], standings)[0]
+        text = f"Take {pick.name}, which wins with {_mean(pick)}, {_ahead(lead, rivals[0].name)}."
+    else:
+        cheaper = tuple(each for each in cheaper if each.name in contenders)
+        bound = "" if regret is None else f" and is {_at_most(regret, standings)}"
+        text = f"{_for_now(pick)}{bound}. It is not shown to be better than {listed(contenders)}."
+        if last.kind == "tie":
+            text = (
+                f"Take {pick.name}, which scores {_mean(pick)}{bound}: a tie with {listed(contenders)}, "
+                f"within the margin of {standings.margin:g}.{_saving(standings, pick, contenders)}"
+            )
+    text = " ".join([text, *_about_cheaper(cheaper, standings)])
+    return Verdict(last.kind, pick.name, text, contenders, cheaper, regret=regret)
+
+
+def _with_one_seed(standings: Standings, pick: Entry, rivals: list[Entry]) -> Verdict:
+    """What the test items alone show."""
+    leads = dict(zip(rivals, _leads(pick, rivals, standings), strict=True))
+    contenders = [each for each in rivals if leads[each].low <= 0]
+    cheaper = tuple(
+        Contender(each.name, leads[each].high)
+        for each in sorted(contenders, key=standings.cost)
+        if standings.is_cheaper(each, pick)
+    )
+    single = [each for each in standings.ranked if _has_one_seed(each)]
+    whose = f" of {_names(single)}" if len(single) < len(standings.ranked) else ""
+    sentences = [f"{_for_now(pick)}, but with one seed{whose} the seed noise is unknown."]
+    if contenders:
+        bound = _at_most(max(-lead.low for lead in leads.values()), standings)
+        sentences.append(
+            f"The test items alone cannot tell it from {_names(contenders)}, and put it {bound}."
+        )
+    sentences += _about_cheaper(cheaper, standings, ", before seed noise")
+    return Verdict("undecided", pick.name, " ".join(sentences), tuple(e.name for e in contenders), cheaper)
+
+
+def _against_baselines(
+    verdict: Verdict, pick: Entry, baselines: Sequence[Entry], standings: Standings
+) -> Verdict:
+    if not (paired := standings.best_first([each for each in baselines if pick.pairs(each)])):
+        return verdict
+    leads = _leads(pick, paired, standings)
+    best, gain = paired[0], leads[0]
+    unbeaten = [each for each, lead in zip(paired, leads, strict=True) if lead.low <= 0]
+    if not unbeaten:
+        text = f"{pick.name} is {_ahead(gain, f'the best baseline, {_called(best)}')}."
+    else:
+        names = listed([f"{_called(each)} ({_mean(each)})" for each in unbeaten])
+        text = (
+            f"{pick.name} is not shown to beat {names}: its gain over the best baseline is "
+            f"{_figure(gain.mean)} ({_interval(gain)})."
+        )
+        text += f" So {_called(best)} is the better choice for now." * (gain.high < 0)
+    verdict = replace(
+        verdict,
+        text=f"{verdict.text} {text}",
+        unbeaten_baselines=tuple(each.name for each in unbeaten),
+        best_baseline=best.name,
+        gain=gain,
+    )
+    # A lone candidate has only the untrained model to win against.
+    if (
+        verdict.kind == "winner"
+        and len(standings.ranked) == 1
+        and any(each.is_untrained for each in unbeaten)
+    ):
+        return replace(verdict, kind="undecided", text=f"Undecided: {verdict.text}")
+    return verdict
+
+
+def _contenders(standings: Standings, race: Race) -> tuple[str, ...]:
+    last = race.rounds[-1]
+    return tuple(
+        each.name for each in standings.ranked if each.name in last.regrets and each.name != last.pick
+    )
+
+
+def _regret(race: Race, pick: Entry) -> float | None:
+    regret = race.rounds[-1].regrets[pick.name]
+    return _clipped(regret, pick) if math.isfinite(regret) and not _has_one_seed(pick) else None
+
+
+def _clipped(bound: float, pick: Entry) -> float:
+    return min(bound, 1.0) if pick.sample and pick.sample.bounded else bound
+
+
+def _leads(entry: Entry, others: Sequence[Entry], standings: Standings) -> list[Interval]:
+    """Its lead over each of the others. It is positive where the entry is better."""
+    gaps = [differences([entry.sample, each.sample])[0, 1] for each in others if entry.sample and each.sample]
+    return gaps if standings.higher_is_better else [-gap for gap in gaps]
+
+
+def _saving(standings: Standings, pick: Entry, contenders: Sequence[str]) -> str:
+    dearer = [
+        each for each in standings.ranked if each.name in contenders and standings.is_cheaper(pick, each)
+    ]
+    if not dearer:
+        return ""
+    if pick.kind != "trained":
+        return " It needs no training."
+    return f" It {_CHEAPER[standings.prefer]} than {_names(dearer)}."
+
+
+def _about_cheaper(cheaper: Sequence[Contender], standings: Standings, caveat: str = "") -> Iterator[str]:
+    if known := [each for each in cheaper if math.isfinite(each.worse_by_at_most)]:
+        costs = [f"{each.name} (at most {_figure(max(each.worse_by_at_most, 0))} worse)" for each in known]
+        yield f"Cheaper in {standings.prefer}{caveat}: {listed(costs)}."
+
+
+def _about_hardware(standings: Standings, verdict: Verdict) -> Iterator[str]:
+    """Warn where the verdict rests on costs that were measured on different hardware."""
+    others = verdict.contenders if verdict.kind == "tie" else [each.name for each in verdict.cheaper]
+    names = {verdict.pick, *others} if others and standings.prefer != "size" else set()
+    weighed = [each for each in standings.ranked if each.name in names and each.kind == "trained"]
+    if len({name for entry in weighed for name in entry.hardware}) > 1:
+        yield f"Their {standings.prefer} was measured on different hardware, so the order may not hold."
+
+
+def _about_training_data(entries: Sequence[Entry]) -> Iterator[str]:
+    """Name those that learnt from other rows than the first did, or from more or fewer examples."""
+    known = [(entry.name, entry.seen) for entry in entries if entry.seen]
+    if not known:
+        return
+    ours = known[0][1]
+    unlike = [
+        (name, seen)
+        for name, seen in known
+        if seen.digest != ours.digest
+        or max(seen.examples, ours.examples) > _ABOUT_AS_MANY * min(seen.examples, ours.examples)
+    ]
+    if unlike:
+        other_rows = any(seen.digest != ours.digest for _, seen in unlike)
+        what = "different training data" if other_rows else "different amounts of training data"
+        amounts = [
+            f"{name} {seen.examples:,} examples from {seen.rows:,} rows" for name, seen in known[:1] + unlike
+        ]
+        yield f"The candidates saw {what}: {listed(amounts)}."
+
+
+def _about_length(leaders: Sequence[Entry]) -> Iterator[str]:
+    if improving := [entry for entry in leaders if entry.summary.still_improving]:
+        verb = "was" if len(improving) == 1 else "were"
+        yield f"{_names(improving)} {verb} still improving at the end, so longer training may change this."
+
+
+def _about_limits(standings: Standings) -> Iterator[str]:
+    if excesses := _excesses(standings):
+        yield f"This is among those that fit the limits, which rule out {listed(excesses)}."
+    elif standings.limits != Limits():
+        yield "Every finished candidate fits the limits."
+
+
+def _excesses(standings: Standings) -> list[str]:
+    ranked = standings.best_first([entry for entry in standings.entries if entry.can_be_picked])
+    return [f"{each.name} ({', '.join(over)})" for each in ranked if (over := each.over(standings.limits))]
 
 
 def _left_out(entries: Sequence[Entry]) -> Iterator[str]:
@@ -181,18 +259,30 @@ def _left_out(entries: Sequence[Entry]) -> Iterator[str]:
         yield f"This may change with {_names(waiting)}, which did not finish yet."
 
 
-def _samples(entries: Sequence[Entry]) -> list[Sample]:
-    return [entry.sample for entry in entries if entry.sample]
+def _has_one_seed(entry: Entry) -> bool:
+    return entry.is_seeded and len(entry.finished) < 2
 
 
-def _undecided(pick: Entry, text: str) -> Verdict:
-    return Verdict("undecided", pick.name, f"Undecided: {text}")
+def _for_now(pick: Entry) -> str:
+    return f"Undecided: for now take {pick.name}, which scores {_mean(pick)}"
+
+
+def _at_most(regret: float, standings: Standings) -> str:
+    if regret <= 0:
+        return "no worse than the rest"
+    return f"at most {_figure(regret)} {'below' if standings.higher_is_better else 'worse than'} the best"
 
 
 def _ahead(lead: Interval, other: str) -> str:
-    return (
-        f"{_figure(lead.mean)} better than {other} (95% interval {_figure(lead.low)} to {_figure(lead.high)})"
-    )
+    return f"{_figure(lead.mean)} better than {other} ({_interval(lead)})"
+
+
+def _interval(lead: Interval) -> str:
+    return f"95% interval {_figure(lead.low)} to {_figure(lead.high)}"
+
+
+def _called(baseline: Entry) -> str:
+    return "the untrained model" if baseline.name == "untrained" else baseline.name
 
 
 def _mean(entry: Entry) -> str:
@@ -202,7 +292,7 @@ def _mean(entry: Entry) -> str:
 
 def _figure(value: float) -> str:
     """Format with three decimals, or more where those would round it to zero."""
-    return f"{value:.1g}" if 0 < abs(value) < 0.0005 else f"{value:.3f}"
+    return f"{value:.1g}" if 1e-12 < abs(value) < 0.0005 else f"{value:z.3f}"
 
 
 def _names(entries: Sequence[Entry]) -> str:

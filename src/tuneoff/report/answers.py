@@ -23,7 +23,7 @@ class Answers:
     name: str
     folder: JobFolder
     """The folder of its first finished run."""
-    test_data: str
+    summary: CandidateSummary
     seeds: tuple[int, ...]
     ids: Sequence[str]
     references: Sequence[str]
@@ -65,11 +65,10 @@ def _read(summary: CandidateSummary, fingerprint: str | None) -> Answers | None:
         return None
     if len({len(rows) for rows in seeds}) != 1:
         return None
-    folder, spec = next(iter(finished.items()))
     return Answers(
         name=summary.name,
-        folder=folder,
-        test_data=spec.predict.items_digest,
+        folder=next(iter(finished)),
+        summary=summary,
         seeds=tuple(each.seed for each in finished.values()),
         ids=[row.id for row in seeds[0]],
         references=[clipped(row.reference, MOST_CHARACTERS) for row in seeds[0]],

@@ -83,10 +83,7 @@ class Document:
 
     @cached_property
     def pairwise(self) -> Pairwise | None:
-        if not self.comparison:
-            return None
-        pick, higher_is_better = self.comparison.verdict.pick, self.comparison.higher_is_better
-        return compare_pairwise(self.answers, pick, higher_is_better=higher_is_better)
+        return compare_pairwise(self.answers, self.comparison) if self.comparison else None
 
     @cached_property
     def facts(self) -> dict[str, str]:

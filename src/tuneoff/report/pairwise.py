@@ -10,9 +10,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from tuneoff.compare import Interval
-from tuneoff.compare.gaps import gaps
-from tuneoff.compare.intervals import Sample
+from tuneoff.compare import Comparison, Interval
 from tuneoff.report.answers import MOST_CHARACTERS, OUTCOMES, Answers, are_graded
 from tuneoff.report.prompts import read_prompts
 from tuneoff.report.text import clipped
@@ -65,14 +63,12 @@ class Pairwise:
     items: tuple[Item, ...]
 
 
-def compare_pairwise(
-    everyone: Sequence[Answers], pick: str | None, *, higher_is_better: bool
-) -> Pairwise | None:
+def compare_pairwise(everyone: Sequence[Answers], comparison: Comparison) -> Pairwise | None:
     """Compare each pair of the candidates that were tested on the same items as the pick."""
-    ordered = sorted(everyone, key=lambda each: each.name != pick)
-    rivals = [
-        each for each in ordered if (each.test_data, each.ids) == (ordered[0].test_data, ordered[0].ids)
-    ]
+    higher_is_better = comparison.higher_is_better
+    paired = [each for each in everyone if each.summary.runs in comparison.samples]
+    ordered = sorted(paired, key=lambda each: each.name != comparison.verdict.pick)
+    rivals = [each for each in ordered if each.ids == ordered[0].ids]
     if len(rivals) < 2:
         return None
     graded = are_graded(rivals, higher_is_better=higher_is_better)
@@ -98,8 +94,7 @@ def compare_pairwise(
 
     sample = _sample(goodness, size_bytes)
     prompts = read_prompts(rivals[0].folder, {rivals[0].ids[item] for item in sample})
-    scores = [Sample.of(each.scores, each.seeds) for each in rivals]
-    differences = gaps(scores, scores)
+    differences = comparison.differences([each.summary for each in rivals])
     return Pairwise(
         names=tuple(each.name for each in rivals),
         seeds=tuple(len(each.seeds) for each in rivals),
@@ -112,7 +107,7 @@ def compare_pairwise(
             ]
             for ours in goodness
         ],
-        differences={pair: differences.at(*pair) for pair in combinations(range(len(rivals)), 2)},
+        differences={pair: differences[pair] for pair in combinations(range(len(rivals)), 2)},
         items=tuple(
             Item(
                 id=clipped(rivals[0].ids[item], 80),

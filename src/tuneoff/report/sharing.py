@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuneoff.compare import CandidateSummary, Comparison
-from tuneoff.redaction import file_name, is_absolute, redact_text
+from tuneoff.compare.advice import generic_command
+from tuneoff.redaction import file_name, is_absolute, redact_path, redact_text
 
 # Stored warnings may quote a row in these two places. They also cite it by number.
 _QUOTED_ROWS = re.compile(
@@ -27,14 +28,21 @@ def shareable(comparison: Comparison) -> Comparison:
     def redact_row(row: CandidateSummary) -> CandidateSummary:
         return replace(
             row,
+            model=row.model and redact_path(row.model),
+            scores={file_name(metric): score for metric, score in row.scores.items()},
             cause=row.cause and redact(row.cause),
             fallbacks={job: redact(reason) for job, reason in row.fallbacks.items()},
             retries=tuple(map(redact, row.retries)),
         )
 
+    verdict = comparison.verdict
+    if verdict.command:
+        command = generic_command(verdict.overrides)
+        verdict = replace(verdict, text=verdict.text.replace(verdict.command, command), command=command)
     return replace(
         comparison,
-        verdict=replace(comparison.verdict, text=redact(comparison.verdict.text)),
+        verdict=replace(verdict, text=redact(verdict.text)),
+        baselines=tuple(map(redact_row, comparison.baselines)),
         candidates=tuple(map(redact_row, comparison.candidates)),
         baseline=comparison.baseline and redact_row(comparison.baseline),
         metric=file_name(comparison.metric),
