@@ -90,6 +90,7 @@ def test_sources_can_differ_in_columns_and_say_what_they_left_out(write):
         (lambda at: ["O", "PER", "O", "LOC"][at % 2 :], "json"),
         (lambda at: [["a", "b"], ["b", "a"]][at % 2], "json"),
         (lambda at: {"n": at}, "json"),
+        (lambda at: f'{{"n": {at}}}' if at else "unknown", "json"),
         (lambda at: {"n": at, "unit": "kg" if at % 2 else None}, "json-f1"),
         (lambda at: f"select name from pets where age > {at}", "exact"),
         (lambda at: f"Select item {at} from the menu.", "f1"),

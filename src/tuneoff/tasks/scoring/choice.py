@@ -86,8 +86,9 @@ def _for_json(references: Sequence[str]) -> tuple[str, str]:
     arrays = [members for each in references if (members := array_members(each)) is not None]
     if len(arrays) == len(references) and _are_sets(arrays):
         return "json-f1", "the targets are sets of labels"
-    names = {frozenset(path for path, _ in fields_of(each) if path) for each in references}
-    if len(names) > 1 or max(map(len, names)) > _MOST_FIELDS_FOR_JSON:
+    shapes = Counter(frozenset(path for path, _ in fields_of(each) if path) for each in references)
+    usual_fields, rows = shapes.most_common(1)[0]
+    if rows < _NEARLY_ALL * len(references) or len(usual_fields) > _MOST_FIELDS_FOR_JSON:
         return "json-f1", "the targets are JSON objects, which can be partly right"
     return "json", "the targets are JSON"
 
