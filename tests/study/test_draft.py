@@ -67,7 +67,7 @@ def test_a_file_is_replaced_only_on_request_and_the_data_never(tmp_path):
         draft_study(data, "acme/model", study)
     assert study.read_text() == "mine"
     draft_study(data, "acme/model", study, overwrite=True)
-    assert load_study(study).metric == "exact"
+    assert load_study(study).metric == ("exact",)
     with pytest.raises(InputError, match="is the data itself"):
         draft_study(data, "acme/model", data, overwrite=True)
 
