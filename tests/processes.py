@@ -1,9 +1,11 @@
 """The real `tuneoff` command in a process of its own, and ways to watch it."""
 
 import json
+import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import yaml
@@ -51,13 +53,29 @@ def run_in_phase(out, phase, done=0):
 
 
 def workers_of(process):
-    found = []
-    for child in psutil.Process(process.pid).children(recursive=True):
-        try:
-            found += [child] if "tuneoff.worker" in child.cmdline() else []
-        except psutil.Error:
-            continue
-    return found
+    return [each for each in _running_the_worker(process) if not _is_server(each)]
+
+
+def servers_of(process):
+    return [each for each in _running_the_worker(process) if _is_server(each)]
+
+
+def _running_the_worker(process):
+    children = psutil.Process(process.pid).children(recursive=True)
+    return [child for child in children if {"tuneoff.worker", "--serve"} & set(_arguments(child))]
+
+
+def _is_server(process):
+    """A forked worker has its server's arguments, but not a session of its own."""
+    with suppress(ProcessLookupError):
+        return "--serve" in _arguments(process) and os.getsid(process.pid) == process.pid
+    return False
+
+
+def _arguments(process):
+    with suppress(psutil.Error):
+        return process.cmdline()
+    return []
 
 
 def is_gone(process):

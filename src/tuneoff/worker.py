@@ -6,12 +6,15 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 import psutil
 
 from tuneoff.errors import InputError
+from tuneoff.jobs.fork_server import serve
 from tuneoff.store import JobFolder
 
 _POLL_SECONDS = 0.1
@@ -21,7 +24,8 @@ _EXIT_SECONDS = 10
 def main(arguments: list[str]) -> int:
     """Carry out the run in a folder, and return the exit status.
 
-    A study adds `--study PID`, and the worker then stops when that process asks it to, or dies.
+    A study adds `--study PID`, and the worker then stops when that process asks it to, or dies. With
+    `--serve SOCKET` for a folder, it forks a worker for each folder that the study sends.
     """
     match arguments:
         case [path] if (folder := JobFolder(Path(path))).exists():
@@ -35,17 +39,35 @@ def main(arguments: list[str]) -> int:
                     return status
             # torchrun answers any other status by killing the other ranks, which may still be saving.
             return 0 if folder.stop_request.exists() else 130
+        case ["--serve", socket, "--study", pid] if socket.isdecimal():
+            return main([str(serve(int(socket), _warm_up).path), "--study", pid])
     print("Usage: python -m tuneoff.worker RUN_DIR, where RUN_DIR holds a spec.json.", file=sys.stderr)
     return 2
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    gc.disable()  # Imports make millions of objects and no garbage.
+    yield
+    gc.freeze()
+    gc.enable()
+
+
+def _warm_up(adapters: bool) -> None:
+    """Import what every job does sooner or later or, with `adapters`, every job that has an adapter."""
+    with _importing():
+        import_module("tuneoff.jobs.execute")
+        with suppress(ImportError):  # Arrow imports these as it reads the tokens.
+            import_module("pyarrow.compute")
+            import_module("pandas")
+        if adapters:
+            import_module("tuneoff.model.quantization").preload_bitsandbytes()
+
+
 def _work(folder: JobFolder) -> int:
     try:
-        gc.disable()  # Imports make millions of objects and no garbage.
-        from tuneoff.jobs.execute import execute
-
-        gc.freeze()
-        gc.enable()
+        with _importing():
+            from tuneoff.jobs.execute import execute
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         status = execute(folder).status
     except InputError as error:

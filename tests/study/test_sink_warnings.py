@@ -40,8 +40,7 @@ def test_a_log_may_arrive_only_when_its_run_ends(tmp_path):
 def test_a_silent_mlflow_server_fails_no_run_and_the_study_says_so(study, tmp_path, monkeypatch, capsys):
     execute(JobFolder(prepare_study(study(), tmp_path)[0]))  # Only one run is left.
     monkeypatch.setattr(
-        "tuneoff.study.launch.process._command",
-        lambda _, folder: [sys.executable, "-c", IMPATIENT_WORKER, folder.path],
+        "tuneoff.study.launch.process._command", lambda _: [sys.executable, "-c", IMPATIENT_WORKER]
     )
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")

@@ -1,9 +1,12 @@
 """The real worker's start and end, around an engine that only does what a test says."""
 
+import os
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 from textwrap import indent
+from unittest.mock import Mock
 
 import pytest
 
@@ -22,6 +25,7 @@ def execute(folder):
 {}
 
 sys.modules["tuneoff.jobs.execute"] = types.SimpleNamespace(execute=execute)
+worker._warm_up = lambda adapters: None
 worker._EXIT_SECONDS = 0.1
 worker._exit(worker.main(sys.argv[1:]))
 """
@@ -49,23 +53,27 @@ def folder(spec, tmp_path):
     return folder
 
 
-@pytest.fixture
-def start(spec, folder, monkeypatch):
-    jobs, command = [], process._command(1, folder)
+@pytest.fixture(params=["afresh", "forked"])
+def start(request, spec, folder, monkeypatch):
+    if request.param == "forked" and sys.platform != "linux":
+        pytest.skip("only Linux forks")
+    with ExitStack() as ending:
 
-    def start(body, study_pid=None):
-        command[-1] = str(study_pid or command[-1])
-        program = ["-c", ENGINE.format(indent(body, "    "))]
-        module = command.index("-m")
-        monkeypatch.setattr(
-            process, "_command", lambda *_: command[:module] + program + command[module + 2 :]
-        )
-        jobs.append(process.WorkerProcess(spec, folder, 10 * PATIENCE_SECONDS, {}))
-        return jobs[-1]
+        def start(body, study_pid=None):
+            program = [sys.executable, "-u", "-c", ENGINE.format(indent(body, "    "))]
+            monkeypatch.setattr(process, "_command", lambda _: program)
+            with monkeypatch.context() as patch:
+                patch.setattr(os, "getpid", Mock(return_value=study_pid or os.getpid()))
+                server = (
+                    ending.enter_context(closing(process.start_server({})))
+                    if request.param == "forked"
+                    else None
+                )
+                job = process.WorkerProcess(spec, folder, 10 * PATIENCE_SECONDS, {}, server)
+            ending.callback(job.kill)
+            return job
 
-    yield start
-    for job in jobs:
-        job.kill()
+        yield start
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,16 @@
 """Runs on this machine: one for each GPU, or else one at a time."""
 
 import os
+import sys
 from dataclasses import dataclass
+from typing import Self
 
 from tuneoff.errors import InputError
 from tuneoff.spec import JobSpec
 from tuneoff.store import JobFolder
+from tuneoff.study.launch.forks import ForkServer
 from tuneoff.study.launch.interface import Worker
-from tuneoff.study.launch.process import WorkerProcess
+from tuneoff.study.launch.process import WorkerProcess, start_server
 
 # The variables that hide GPUs from a process. Of two that are set, the later one counts.
 _MASKS = {"cuda": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "xpu": ("ZE_AFFINITY_MASK",)}
@@ -44,10 +47,23 @@ class Machine:
 
 
 class LocalLauncher:
+    """Within its `with` block, on Linux, it forks workers from servers that import the libraries once."""
+
     def __init__(self, hang_seconds: float, machine: Machine | None = None) -> None:
         self._hang_seconds = hang_seconds
         self._machine = machine or Machine.here()
         self._under_way: dict[Worker, list[str]] = {}
+        self._forks = False
+        self._servers: dict[tuple[str, bool], ForkServer] = {}
+
+    def __enter__(self) -> Self:
+        self._forks = sys.platform == "linux"  # Apple's libraries do not survive a fork.
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._forks = False
+        while self._servers:
+            self._servers.popitem()[1].close()
 
     def capacity(self, processes: int) -> int:
         gpus = len(self._machine.gpus)
@@ -67,6 +83,24 @@ class LocalLauncher:
         environment = {machine.mask: ",".join(free[:processes])} if machine.gpus else dict(CPU_ENVIRONMENT)
         if (sharers := len(machine.gpus) or processes) > 1:
             environment["OMP_NUM_THREADS"] = str(max(machine.threads // sharers, 1))
-        worker = WorkerProcess(spec, folder, self._hang_seconds, environment)
+        server = None
+        if self._forks and processes == 1:
+            # PEFT imports bitsandbytes, which would start a GPU if there were one.
+            adapters = not machine.gpus and bool(spec.training and spec.training.method.peft_type)
+            server = self._server(free[0] if free else "cpu", adapters, environment)
+        worker = WorkerProcess(spec, folder, self._hang_seconds, environment, server)
         self._under_way[worker] = free[:processes]
         return worker
+
+    def _server(self, device: str, adapters: bool, environment: dict[str, str]) -> ForkServer | None:
+        """The server for such a job, unless forking it has failed before.
+
+        It has imported nothing that the job would not, since that would count in the job's peak memory.
+        """
+        server = self._servers.get((device, adapters)) or self._servers.pop((device, False), None)
+        if server is None or (server.has_ended() and server.has_forked):
+            if server:
+                server.close()
+            server = start_server(environment)
+        self._servers[device, adapters], server.for_adapters = server, adapters
+        return None if server.has_ended() else server
