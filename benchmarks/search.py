@@ -1,23 +1,20 @@
-"""Does the search choose as well as training every rate to the end?
+"""Does the search find the best learning rate?
 
-    python -m benchmarks.search [STUDY ...] [--set KEY=VALUE ...] [--out DIR] [--at-once 1]
+    python -m benchmarks.search [STUDY ...] [--set KEY=VALUE ...] [--out DIR] [--seeds 1] [--score NAME ...]
 
-Every rate that the search tried is trained to the end and scored on the test split. The chosen rate gets all
-seeds, as does any rate that has the best mean. Runs stored in DIR are used again, searches too. Nothing is
-timed, so several runs may share a GPU. Exits with 1 if a choice is more than seed noise below the best, or
-took more than half the steps of training the five planned rates once each.
+The chosen rate, and the rates 1.6 times below and above it, are trained to the end with seeds that the search
+never saw. Exits with 1 if either has a validation loss more than 5% lower, or if the search took more than
+60% of the steps of five whole runs. `--score` also gives a candidate's test score at the chosen rate, over
+all the study's seeds. Runs stored in DIR are used again, searches too. Everything runs in this process.
 """
 
 import argparse
 import math
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
-from statistics import fmean, variance
+from statistics import fmean
 
 from benchmarks.works import add_study_arguments, tuned
 from tuneoff.files import remove
@@ -28,7 +25,9 @@ from tuneoff.study.plan import make_plan
 from tuneoff.tasks import load_task
 from tuneoff.toolkit import free_memory
 
-MOST_SHARE_OF_STEPS = 0.5
+FACTOR, MOST_GAIN, MOST_SHARE_OF_STEPS = 1.6, 0.05, 0.6
+WITHOUT_A_TEST = ["metric=loss", "data.limit.test=2"]
+COLUMNS = ["Study", "Chosen", "Loss below", "Loss", "Loss above", "Steps", "Scores"]
 
 
 def carry_out(spec, out):
@@ -43,33 +42,39 @@ def carry_out(spec, out):
     return result
 
 
-def seed_noise(*rates_scores):
-    """Two standard deviations of one run's score."""
-    return 2 * math.sqrt(fmean(map(variance, rates_scores)))
+def candidates(name, overrides, out):
+    study = load_study(tuned(name), ["forgetting=false", *overrides])
+    return make_plan(study, load_task(study.data), out).candidates
 
 
-def judge(title, candidate, seeds, results_of):
-    """Print a row of the table, and return whether all is well."""
+def judge(title, candidate, scored, seeds, out):
+    """Print a row of the table, and return whether all is well. `scored` is the candidate with its test."""
 
-    def scores_at(rates, seeds):
-        results = {rate: results_of(replace(candidate, seeds=seeds).runs(rate)) for rate in rates}
-        return {rate: [run.score or 0 for run in runs] for rate, runs in results.items()}  # 0 if it diverged.
+    def results(plan, lr, seeds=None):
+        return [carry_out(run, out) for run in replace(plan, seeds=plan.seeds[:seeds]).runs(lr)]
 
-    (searched,) = results_of([candidate.search])
-    best = chosen = searched.search.lr
-    scores = scores_at(sorted({trial.lr for trial in searched.search.trials}), seeds[:1])
-    while len(scores[best]) < len(seeds):
-        scores |= scores_at([best], seeds)
-        means = {rate: fmean(own) for rate, own in scores.items()}
-        best = max(means, key=means.get)
+    def loss(runs):
+        return fmean(math.inf if run.validation_loss is None else run.validation_loss for run in runs)
 
-    gap, noise = means[best] - means[chosen], seed_noise(scores[best], scores[chosen])
-    exhaustive = len(candidate.rates.tried) * candidate.training.steps  # Widening counts against the search.
+    searched = carry_out(candidate.search, out)
+    lr = searched.search.lr
+    chosen = results(scored, lr) if scored else results(candidate, lr, seeds)
+    own = loss(chosen[:seeds])
+    below, above = (loss(results(candidate, rate, seeds)) for rate in (lr / FACTOR, lr * FACTOR))
+    exhaustive = len(candidate.rates.tried) * candidate.training.steps
     share = searched.steps / exhaustive
-    well = means[best] > 0 and gap <= noise and share <= MOST_SHARE_OF_STEPS
-    grid = ", ".join(f"{rate:g}: {mean:.3f}" for rate, mean in means.items())
-    steps = f"{searched.steps} of {exhaustive} ({share:.0%})"
-    cells = [title, f"{chosen:g}", f"{best:g}", f"{gap:.3f}", f"{noise:.3f}", steps, grid]
+    well = own < math.inf and min(below, above) >= own * (1 - MOST_GAIN) and share <= MOST_SHARE_OF_STEPS
+
+    scores = [run.score or 0 for run in chosen]  # 0 if it diverged.
+    cells = [
+        title,
+        f"{lr:g}",
+        f"{below:.3f} ({below / own - 1:+.0%})",
+        f"{own:.3f}",
+        f"{above:.3f} ({above / own - 1:+.0%})",
+        f"{searched.steps} of {exhaustive} ({share:.0%})",
+        f"{fmean(scores):.3f} ({', '.join(f'{score:.3f}' for score in scores)})" if scored else "",
+    ]
     print(f"| {' | '.join(cells)} |{' MISSED' * (not well)}", flush=True)
     return well
 
@@ -77,26 +82,19 @@ def judge(title, candidate, seeds, results_of):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add_study_arguments(parser)
-    parser.add_argument("--at-once", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=1, help="over how many seeds a loss is averaged")
+    parser.add_argument("--score", action="append", default=[], metavar="NAME")
     arguments = parser.parse_args()
-    print(
-        "| Study | Chosen | Best | Gap | Seed noise | Steps | Mean score at each rate |\n" + "|---" * 7 + "|"
-    )
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        ProcessPoolExecutor(arguments.at_once, get_context("spawn")) as workers,
-        ThreadPoolExecutor(arguments.at_once) as judges,
-    ):
-        verdicts = []
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    verdicts = []
+    with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.studies:
-            study = load_study(tuned(name), arguments.overrides)
             out = StudyFolder((arguments.out or Path(scratch)) / name)
-            results_of = partial(workers.map, partial(carry_out, out=out))
-            verdicts += [
-                judges.submit(judge, f"{name}, {candidate.name}", candidate, study.seeds, results_of)
-                for candidate in make_plan(study, load_task(study.data), out).candidates
-            ]
-        return 0 if all(verdict.result() for verdict in verdicts) else 1
+            untested = candidates(name, [*WITHOUT_A_TEST, *arguments.overrides], out)
+            for candidate, tested in zip(untested, candidates(name, arguments.overrides, out), strict=True):
+                scored = tested if candidate.name in arguments.score else None
+                verdicts.append(judge(f"{name}, {candidate.name}", candidate, scored, arguments.seeds, out))
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def one_scripted_run(run, search):
         import trl.trainer.sft_trainer  # noqa: F401
 
         from benchmarks.speed import rivals
-    from tuneoff.jobs.search import search_sample_size, search_stretches
+    from tuneoff.jobs.search import bracket_of, sample_size
     from tuneoff.model.examples import Tokens, step_order
     from tuneoff.tasks import Tokenized
 
@@ -72,7 +72,7 @@ def one_scripted_run(run, search):
     train, validation, test = (data.splits[name] for name in ("train", "validation", "test"))
     order = step_order(train.lengths, spec.train.batch_size, spec.seed, spec.train.bucket_factor)
     steps = list(islice(order, spec.steps))
-    rows = min(search_sample_size(spec, search_stretches(search)[-1].stop), len(validation))
+    rows = min(sample_size(search, bracket_of(search).rungs[-1]), len(validation))
     sample = [Tokens.of(validation, index) for index in range(rows)]
     with timed("train"):
         batches = [[Tokens.of(train, index) for index in step] for step in steps]

@@ -115,7 +115,37 @@ def test_a_signal_lets_the_step_end_and_saves_it(study, tmp_path, monkeypatch, n
     assert execute(folder).resumed_from_step == 5
 
 
-@pytest.mark.parametrize("method", ["lora", "adalora"])
+@pytest.mark.parametrize("select", [pytest.param("last", marks=pytest.mark.full), "best"])
+def test_a_search_that_loses_what_it_held_in_memory_decides_the_same(study, tmp_path, monkeypatch, select):
+    settings = study(candidates=["full"], train={"steps": 10, "lr": "auto", "select": select})
+    expected = execute(prepared_run(settings, tmp_path / "unbroken", search=True))
+    folder = prepared_run(settings, tmp_path / "broken", search=True)
+    assert cut_off(folder, monkeypatch, after_steps=13) is None
+    result = execute(folder)
+    assert (result.search, result.steps) == (expected.search, expected.steps)
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_the_best_weights_outlast_a_cut_or_else_are_trained_again(
+    study, contrary, tmp_path, monkeypatch, damaged
+):
+    train = {"steps": 30, "lr": 1e-2, "select": "best", "checkpoint_every": 4, "validate_by": "metric"}
+    settings = study(candidates=["full"], data={"validation": str(contrary)}, train=train)
+    unbroken, expected = run_here(settings, tmp_path / "unbroken")
+    assert expected.selected_step < 24
+    folder = prepared_run(settings, tmp_path / "broken")
+    cut_off(folder, monkeypatch, after_steps=29)
+    if damaged:
+        (folder.checkpoints().best.at(expected.selected_step) / "state.pt").write_bytes(b"")
+    result = execute(folder)
+    assert result.resumed_from_step == (None if damaged else 28)
+    assert same_weights(folder, unbroken)
+    assert folder.read_predictions("validation") == unbroken.read_predictions("validation")
+    keys = {"selected_step", "validation_loss", "validation_score", "still_improving"}
+    assert result.model_dump(include=keys) == expected.model_dump(include=keys)
+
+
+@pytest.mark.parametrize("method", [pytest.param("lora", marks=pytest.mark.full), "adalora"])
 def test_a_search_that_is_cut_off_again_and_again_decides_the_same(study, tmp_path, monkeypatch, method):
     settings = study(candidates=[method], train={"steps": 20, "lr": "auto", "checkpoint_every": 3})
     expected = execute(prepared_run(settings, tmp_path / "unbroken", search=True))

@@ -1,8 +1,11 @@
 import pytest
 
-from tuneoff.files import read_jsonl
+from tuneoff.files import read_jsonl, size_bytes
 from tuneoff.jobs.execute import execute
 from tuneoff.jobs.train import Validator
+from tuneoff.model import PRESETS
+from tuneoff.store import Checkpoints
+from tuneoff.study.rates import Rates
 
 from studies import prepared_run, refusal, write_colours
 
@@ -83,3 +86,44 @@ def test_a_method_whose_loss_does_not_compare_is_chosen_by_the_metric(study, tmp
 
 def test_such_a_method_cannot_be_scored_by_its_loss(study, tmp_path):
     assert "sees later tokens" in refusal(study(candidates=["lily"], metric="loss"), tmp_path)
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """The bytes of each checkpoint, with a clock on which one is always due."""
+    sizes, commit = [], Checkpoints.commit
+
+    def counting(checkpoints, record):
+        sizes.append(size_bytes(checkpoints.scratch))
+        commit(checkpoints, record)
+
+    monkeypatch.setattr(Checkpoints, "commit", counting)
+    monkeypatch.setattr("tuneoff.jobs.resuming.CHECKPOINT_SECONDS", 0)
+    return sizes
+
+
+@pytest.mark.parametrize("method", ["full", pytest.param("adalora", marks=pytest.mark.full)])
+def test_trials_wait_in_memory_or_else_on_disk_and_measure_the_same(
+    study, tmp_path, monkeypatch, written, method
+):
+    settings = study(candidates=[method], train={"steps": 10, "lr": "auto"})
+    in_memory = execute(prepared_run(settings, tmp_path / "memory", search=True))
+    assert (written == []) == (method == "full")
+    ladder = Rates.of("auto", PRESETS[method].lr)
+    assert {trial.lr for trial in in_memory.search.trials} - {*ladder.tried, *ladder.reserve}, "it refined"
+    monkeypatch.setattr("tuneoff.train.state_files.free_bytes", lambda _: 0)
+    on_disk = execute(prepared_run(settings, tmp_path / "disk", search=True))
+    assert len(written) > 3
+    assert (on_disk.status, on_disk.search) == ("done", in_memory.search)
+
+
+def test_where_runs_keep_their_best_weights_a_rate_is_judged_by_its_best_rung(study, contrary, tmp_path):
+    def losses(select):
+        train = {"steps": 40, "lr": [1e-2, 2e-2], "select": select}
+        settings = study(candidates=["full"], data={"validation": str(contrary)}, train=train)
+        trials = execute(prepared_run(settings, tmp_path, search=True)).search.trials
+        return [trial.validation_loss for trial in trials if trial.lr == 1e-2]
+
+    last = losses("last")
+    assert last[-1] > min(last)
+    assert losses("best") == [min(last[:rung]) for rung in (1, 2, 3)]

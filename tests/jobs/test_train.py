@@ -17,7 +17,7 @@ def test_a_run_learns_the_task_and_stores_every_output(study, tmp_path):
     assert result.checkpoint_bytes == sum(file.stat().st_size for file in folder.weights.iterdir())
     assert {"load", "train", "validate", "save", "test"} <= result.phases.keys()
     assert result.tokens.trained < result.tokens.computed < result.tokens.real
-    assert [row["step"] for row in read_metrics(folder.metrics)] == list(range(10, 121, 10))
+    assert [row["step"] for row in read_metrics(folder.metrics)] == list(range(4, 121, 4))
     assert not (folder.path / "checkpoints").exists()
 
 

@@ -29,7 +29,7 @@ def test_finalists_train_at_the_chosen_rate_on_seeds_that_the_search_never_used(
     assert workers_here == ["untrained", "lora search", "lora seed 4", "lora seed 1000003"]
     assert specs["lora search"].seed not in lora.seeds
     best = min(
-        (trial for trial in lora.search.trials if trial.step == 7), key=lambda trial: trial.validation_loss
+        (trial for trial in lora.search.trials if trial.step == 5), key=lambda trial: trial.validation_loss
     )
     assert lora.lr == best.lr == specs["lora seed 4"].source.lr
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from tuneoff import run_study
+from tuneoff.jobs.execute import execute
 from tuneoff.study.launch import LocalLauncher
 
 from processes import run_in_phase, wait_for
@@ -64,21 +65,35 @@ def assert_alike(folder, alone):
 @two_devices
 @pytest.mark.slow
 def test_ddp_and_fsdp_match_one_process_and_resume_under_a_users_own_torchrun(study, tmp_path):
+    # At this rate the validation loss jumps about, so the best weights are not the last.
+    best = {"select": "best", "eval_every": 1, "schedule": "constant", "lr": 1.0}
+    cases = [(method, sharding, {}) for method, sharding in CASES]
+    cases += [("full", sharding, best) for sharding in ("ddp", "fsdp")]
     folders = [
-        prepared_run(settings_of(study, method, processes=2, sharding=sharding), tmp_path / "team")
-        for method, sharding in CASES
+        prepared_run(settings_of(study, method, processes=2, sharding=sharding, **train), tmp_path / "team")
+        for method, sharding, train in cases
     ]
+    rates = {"lr": [0.01, 0.1, 0.3], "checkpoint_every": None}
+    shared = settings_of(study, "full", processes=2, sharding="fsdp", **rates)
+    search = prepared_run(shared, tmp_path / "team", search=True)
     script = tmp_path / "cut_and_resume.py"
     script.write_text(CUT_AND_RESUME)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    subprocess.run(
-        [*torchrun, script, *(folder.path for folder in folders)], check=True, timeout=240, env=environment
+    paths = [folder.path for folder in [*folders, search]]
+    subprocess.run([*torchrun, script, *paths], check=True, timeout=240, env=environment)
+
+    for (method, _, train), folder in zip(cases, folders, strict=True):
+        alone, expected = run_here(settings_of(study, method, **train), tmp_path / "alone")
+        assert_alike(folder, alone)
+        result = folder.read_result()
+        assert (result.resumed_from_step, result.selected_step) == (4, expected.selected_step)
+    assert expected.selected_step < expected.steps
+    lone_search = execute(prepared_run(settings_of(study, "full", **rates), tmp_path / "alone", search=True))
+    assert [trial.validation_loss for trial in search.read_result().search.trials] == pytest.approx(
+        [trial.validation_loss for trial in lone_search.search.trials], abs=1e-4
     )
-    for (method, _), folder in zip(CASES, folders, strict=True):
-        assert_alike(folder, run_here(settings_of(study, method), tmp_path / "alone")[0])
-        assert folder.read_result().resumed_from_step == 4
 
 
 @two_devices

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tuneoff.store import Trial
 from tuneoff.study.rates import Rates
-from tuneoff.train.halving import halve, rungs, stretches
+from tuneoff.train.halving import Bracket, choose_rate
 
 LADDER = Rates.of("auto", 1e-3)
 
@@ -28,8 +28,9 @@ class Bowl:
         self.dropped = self.reached.keys() - set(rates)
 
 
-def search(bowl, rates=LADDER):
-    return halve(rates.tried, rates.reserve, rungs(100, 10), bowl, higher_is_better=True)
+def search(bowl, rates=LADDER, steps=100, refine=False):
+    bracket = Bracket(rates.tried, steps, steps // 10, rates.reserve, refine)
+    return choose_rate(bracket, bowl, higher_is_better=True)
 
 
 def test_auto_is_five_rates_around_the_start():
@@ -42,7 +43,7 @@ def test_a_best_rate_inside_the_grid_is_found_in_under_half_its_steps(best):
     bowl = Bowl(best)
     found = search(bowl)
     assert (found.lr, found.at_edge) == (best, False)
-    assert sum(bowl.reached.values()) == sum(map(len, stretches(5, rungs(100, 10)))) == 230
+    assert sum(bowl.reached.values()) == sum(map(len, Bracket(LADDER.tried, 100, 10).stretches)) == 230
 
 
 @pytest.mark.parametrize("best", [1e-5, 1e-4, 1e-2, 0.3])
@@ -127,5 +128,49 @@ def test_a_score_decides_before_the_loss_where_one_was_measured():
 
 @given(st.integers(1, 10_000), st.integers(0, 12_000))
 def test_no_rate_is_judged_before_warm_up_ends(steps, warmup):
-    found = rungs(steps, warmup)
+    found = Bracket(LADDER.tried, steps, warmup).rungs
     assert min(warmup + 1, steps) <= found[0] <= found[-1] <= steps
+
+
+class Cliff(Bowl):
+    """The loss falls by `slope` for each doubling of the rate, up to a cliff, and is ruined beyond."""
+
+    def __init__(self, edge, slope=0.15):
+        super().__init__(edge)
+        self.slope = slope
+
+    def measure(self, lr, step):
+        loss = (1 - self.slope) ** math.log2(lr / self.best) if lr <= self.best else 10 + lr
+        return super().measure(lr, step).model_copy(update={"validation_loss": loss})
+
+
+@given(st.floats(math.log(1e-4), math.log(1e-2)))
+def test_refining_comes_within_a_quarter_of_a_decade_of_a_cliff_and_stays_below_it(log_edge):
+    edge = math.exp(log_edge) * 1.001
+    assert edge / 1.85 <= search(Cliff(edge), refine=True).lr <= edge
+
+
+@given(st.floats(math.log(1e-4), math.log(1e-2)))
+def test_refining_comes_within_an_eighth_of_a_decade_of_the_bottom_of_a_bowl(log_best):
+    assert abs(math.log(search(Bowl(math.exp(log_best)), refine=True).lr) - log_best) <= math.log(1.37)
+
+
+@pytest.mark.parametrize(("slope", "chosen"), [(0.01, 3e-3), (0.05, 5.5e-3)])
+def test_a_step_towards_a_cliff_must_clearly_pay(slope, chosen):
+    assert search(Cliff(6e-3, slope), refine=True).lr == chosen
+
+
+class Erratic(Bowl):
+    def __init__(self, draw):
+        super().__init__(1)
+        self.draw = draw
+
+    def measure(self, lr, step):
+        return super().measure(lr, step).model_copy(update={"validation_loss": self.draw.random()})
+
+
+@given(st.integers(5, 5000), st.randoms())
+def test_whatever_the_losses_a_search_takes_at_most_three_whole_runs(steps, draw):
+    bowl = Erratic(draw)
+    assert search(bowl, steps=steps, refine=True).lr
+    assert sum(bowl.reached.values()) <= 3 * steps

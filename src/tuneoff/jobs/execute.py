@@ -20,7 +20,7 @@ from tuneoff.spec import JobSpec, ProfileSpec, RunSpec, SearchSpec
 from tuneoff.store import AWAITED, Checkpoint, JobFolder, Result
 from tuneoff.telemetry import Recorder, TrainState
 from tuneoff.train.distributed import Distributed, join, leave
-from tuneoff.train.trainer import LOG_INTERVAL, DivergedError
+from tuneoff.train.trainer import DivergedError, log_interval
 
 
 def execute(folder: JobFolder) -> Result:
@@ -96,7 +96,7 @@ def _recorder(
 ) -> Recorder:
     return Recorder(
         log,
-        LOG_INTERVAL,
+        log_interval(spec.training.steps if spec.training else 1),
         sinks=sinks,
         run_name=spec.label,
         settings={"name": spec.name} | spec.source.model_dump(mode="json"),

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tuneoff.files import remove
 from tuneoff.jobs.monitor import Monitor
 from tuneoff.spec import CHECKPOINT_SECONDS
-from tuneoff.store import Checkpoint, Checkpoints, Progress
+from tuneoff.store import Checkpoint, Checkpoints, Progress, Validation
 from tuneoff.toolkit import free_memory
 from tuneoff.train.distributed import Distributed
 from tuneoff.train.state_files import read_state, write_state
@@ -15,10 +16,17 @@ from tuneoff.train.trainer import Trainer
 
 
 class ResumableTrainer:
-    def __init__(self, trainer: Trainer, checkpoints: Checkpoints, monitor: Monitor) -> None:
+    """Without `checkpoint_every`, a checkpoint is due every few minutes, or never unless it is `timed`."""
+
+    def __init__(
+        self, trainer: Trainer, checkpoints: Checkpoints, monitor: Monitor, timed: bool = True
+    ) -> None:
         self.trainer = trainer
         self.checkpoints = checkpoints
+        self.best: Checkpoint | None = None
+        """That of the best validated weights so far, in a run that keeps them."""
         self._monitor = monitor
+        self._timed = timed
         self._saved_step: int | None = None
         self._saved_at = time.monotonic()
 
@@ -40,7 +48,7 @@ class ResumableTrainer:
     def _checkpoint_is_due(self) -> bool:
         if every := self.trainer.spec.train.checkpoint_every:
             return self.step % every == 0
-        return time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        return self._timed and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
 
     @contextmanager
     def saving_when_interrupted(self) -> Iterator[None]:
@@ -56,22 +64,38 @@ class ResumableTrainer:
                 raise
 
     def save(self) -> None:
-        monitor, dist, checkpoints = self._monitor, self._monitor.dist, self.checkpoints
         if self.step == self._saved_step:
             return
+        monitor, best_step = self._monitor, self.best.step if self.best else None
         monitor.recorder.flush()
-        with monitor.phase("checkpoint"):
+        self._write(
+            self.checkpoints,
+            self.trainer.state_dict,
+            lambda: monitor.checkpoint(self.step).model_copy(update={"best_step": best_step}),
+        )
+        self._saved_step, self._saved_at = self.step, time.monotonic()
+
+    def save_as_best(self, validation: Validation) -> None:
+        """Keep the weights on disk, where they count in no peak of memory and outlast the process."""
+        best = Checkpoint(step=self.step, validation=validation)
+        self._write(self.checkpoints.best, lambda: self.trainer.state_dict(to_train_on=False), lambda: best)
+        self.best = best
+
+    def _write(
+        self, checkpoints: Checkpoints, state: Callable[[], dict[str, Any]], record: Callable[[], Checkpoint]
+    ) -> None:
+        dist = self._monitor.dist
+        with self._monitor.phase("checkpoint"):
             try:
                 if dist.is_main:
                     checkpoints.begin()
                 dist.barrier()
-                write_state(self.trainer.state_dict(), checkpoints.scratch, dist)
+                write_state(state(), checkpoints.scratch, dist)
                 if dist.is_main:
-                    checkpoints.commit(monitor.checkpoint(self.step))
+                    checkpoints.commit(record())
             finally:
                 if dist.is_main:
                     remove(checkpoints.scratch)  # On a full disk, this makes room for saying so.
-        self._saved_step, self._saved_at = self.step, time.monotonic()
 
     def restore(self, checkpoints: Checkpoints, step: int) -> None:
         monitor = self._monitor

@@ -1,6 +1,7 @@
 """A candidate's search for its learning rate. One model serves every trial, and none sees the test split."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -9,45 +10,37 @@ from tuneoff.jobs.resuming import ResumableTrainer, latest_checkpoint
 from tuneoff.jobs.runtime import Runtime
 from tuneoff.jobs.train import Validator, apply_method, make_trainer
 from tuneoff.model.optimizers import warmup_steps
-from tuneoff.spec import SearchSpec, TrainSpec
+from tuneoff.spec import SearchSpec
 from tuneoff.store import Checkpoints, Progress, Result, Search, Trial
-from tuneoff.train import halving
+from tuneoff.train.halving import Bracket, choose_rate, rank
+from tuneoff.train.state_files import held_state, hold_state
 from tuneoff.train.trainer import DivergedError
 
 _LEAST_SAMPLE = 64
 
 
-def _rungs(spec: TrainSpec) -> list[int]:
-    return halving.rungs(spec.steps, warmup_steps(spec.train, spec.steps))
+def bracket_of(spec: SearchSpec) -> Bracket:
+    steps = spec.source.steps
+    return Bracket(spec.rates, steps, warmup_steps(spec.source.train, steps), spec.reserve_rates, spec.refine)
 
 
-def _trial(spec: TrainSpec, lr: float) -> TrainSpec:
-    """The training of one trial. It warms up as a final run does, and has decayed by the last rung.
-
-    A high rate shows its worth only once it has decayed. Cut off before that, it would lose to a lower one.
-    """
-    return spec.with_training(lr=lr, steps=_rungs(spec)[-1], warmup=warmup_steps(spec.train, spec.steps))
-
-
-def search_stretches(spec: SearchSpec) -> list[range]:
-    """The steps between one validation and the next, over all trials of a search that does not widen."""
-    return halving.stretches(len(spec.rates), _rungs(spec.source))
-
-
-def search_sample_size(spec: TrainSpec, step: int) -> int:
+def sample_size(spec: SearchSpec, step: int) -> int:
     """How many validation examples judge a trial after this step.
 
-    All of them could cost more than its training. Few suffice early on, when poor rates are far behind.
+    All of them could cost more than its training. Few suffice early on, when poor rates are far behind. But
+    where a trial's best rung counts, all its rungs need the same.
     """
-    return max(step * spec.train.batch_size // 4, _LEAST_SAMPLE)
+    settings = spec.source.train
+    step = bracket_of(spec).rungs[-1] if settings.select == "best" else step
+    return max(step * settings.batch_size // 4, _LEAST_SAMPLE)
 
 
 def search(spec: SearchSpec, runtime: Runtime) -> Result:
-    """Choose the learning rate by successive halving. No costs are reported: the trials share a process."""
+    """Choose the learning rate. No costs are reported: the trials share a process."""
     apply_method(runtime)
-    trials, by_metric = _Trials(spec, runtime), spec.source.validation
-    higher_is_better = by_metric is None or by_metric.metric.higher_is_better
-    found = halving.halve(spec.rates, spec.reserve_rates, _rungs(spec.source), trials, higher_is_better)
+    validate = Validator(runtime)
+    trials = _Trials(spec, runtime, validate)
+    found = choose_rate(bracket_of(spec), trials, validate.higher_is_better)
     result = Result(search=found, steps=trials.steps_taken)
     if found.lr is not None:
         return result
@@ -57,26 +50,17 @@ def search(spec: SearchSpec, runtime: Runtime) -> Result:
 
 
 class _Trials:
-    """Trains and measures trials. Each is stored at once, so an interrupted search replays its decisions."""
+    """Measures trials. Each is stored at once, so an interrupted search replays its decisions."""
 
-    def __init__(self, spec: SearchSpec, runtime: Runtime) -> None:
-        self._runtime, self._folder, self._dist = runtime, runtime.monitor.folder, runtime.dist
-        self._validate = Validator(runtime)
+    def __init__(self, spec: SearchSpec, runtime: Runtime, validate: Validator) -> None:
+        self._spec, self._bracket, self._runtime = spec, bracket_of(spec), runtime
+        self._folder, self._dist = runtime.monitor.folder, runtime.dist
+        self._validate = validate
+        self._trainers = _Trainers(runtime, self._bracket)
         self._stored = list(self._dist.broadcast(self._folder.read_search()).trials)
         self._reached: dict[float, int] = {}
         self._dropped_steps = 0
-        self._planned = sum(map(len, search_stretches(spec)))
         self._shuffled = np.random.default_rng(0).permutation(len(runtime.tokens.splits["validation"]))
-        self._start = self._folder.checkpoints("start")
-        self._lr: float | None = None
-        self._trainer = self._new_trainer(spec.rates[0], self._start)
-        self._trainer.save()
-
-    def _new_trainer(self, lr: float, checkpoints: Checkpoints) -> ResumableTrainer:
-        runtime = self._runtime
-        return ResumableTrainer(
-            make_trainer(runtime, _trial(runtime.training, lr)), checkpoints, runtime.monitor
-        )
 
     @property
     def steps_taken(self) -> int:
@@ -85,51 +69,107 @@ class _Trials:
     def measure(self, lr: float, step: int) -> Trial:
         trial = next((trial for trial in self._stored if (trial.lr, trial.step) == (lr, step)), None)
         if trial is None:
-            trial = self._measure(lr, step)
+            trial = self._best_so_far(lr, step)
             self._stored.append(trial)
             if self._dist.is_main:
                 self._folder.write_search(Search(trials=tuple(self._stored)))
         self._reached[lr] = step
         return trial
 
-    def _measure(self, lr: float, step: int) -> Trial:
-        if lr != self._lr:
-            self._switch_to(lr, step)
-        others = self.steps_taken - self._reached.get(lr, 0)
-        total = max(self._planned, others + step)
-        sample = sorted(self._shuffled[: search_sample_size(self._runtime.training, step)].tolist())
-        try:
-            with self._trainer.saving_when_interrupted():
-                self._trainer.train(
-                    step, lambda done: Progress(phase="search", done=others + done, total=total)
-                )
-                return Trial(lr=lr, step=step, **self._validate(sample))
-        except DivergedError:
-            return Trial(lr=lr, step=step)
-
-    def _switch_to(self, lr: float, until: int) -> None:
-        checkpoints = self._checkpoints(lr)
-        for weight in self._trainer.trainer.weights.values():
-            weight.requires_grad_()  # A method may have frozen some on its way.
-        del self._trainer
-        self._lr, self._trainer = lr, self._new_trainer(lr, checkpoints)
-        latest = latest_checkpoint(checkpoints, self._dist)
-        if latest and latest.step <= until:  # It can be further on if the stored trials were lost.
-            self._trainer.restore(checkpoints, latest.step)
-        else:
-            self._discard(lr)
-            self._trainer.restore(self._start, 0)
-
     def keep(self, rates: Collection[float]) -> None:
-        if self._lr in rates:
-            self._trainer.save()
         for lr in self._reached.keys() - rates:
             self._dropped_steps += self._reached.pop(lr)
-            self._discard(lr)
+            self._trainers.discard(lr)
 
-    def _discard(self, lr: float) -> None:
+    def _best_so_far(self, lr: float, step: int) -> Trial:
+        """The measures of the weights that a run would keep, if it validated at the rungs up to this step."""
+        earlier = [rung for rung in self._bracket.rungs if rung < step and self._validate.may_keep(rung)]
+        if not earlier:
+            return self._train_and_validate(lr, step)
+        before = self.measure(lr, earlier[-1]).model_copy(update={"step": step})
+        now = before if before.diverged else self._train_and_validate(lr, step)
+        higher = self._validate.higher_is_better
+        return now if now.diverged else min(before, now, key=lambda trial: rank(trial, higher))
+
+    def _train_and_validate(self, lr: float, step: int) -> Trial:
+        trainer = self._trainers.switch_to(lr, step)
+        others = self.steps_taken - self._reached.get(lr, 0)
+        total = max(self._bracket.planned_steps, others + step)
+        sample = sorted(self._shuffled[: sample_size(self._spec, step)].tolist())
+        try:
+            with trainer.saving_when_interrupted():
+                trainer.train(step, lambda done: Progress(phase="search", done=others + done, total=total))
+                found = self._validate(sample)
+        except DivergedError:
+            return Trial(lr=lr, step=step)
+        return Trial(lr=lr, step=step, validation_loss=found.loss, validation_score=found.score)
+
+
+class _Trainers:
+    """Lets the rates take turns on one model. The others wait in memory or, if that is short, on disk.
+
+    A rate whose state was lost with its process is trained again from the start, through the same steps.
+    """
+
+    def __init__(self, runtime: Runtime, bracket: Bracket) -> None:
+        self._runtime, self._bracket, self._dist = runtime, bracket, runtime.dist
+        self._held: dict[float | None, dict[str, Any]] = {}
+        self._lr: float | None = None  # None stands for the weights that all rates start from.
+        self._current = self._new_trainer(None)
+        self._is_needed = True
+
+    def switch_to(self, lr: float, until: int) -> ResumableTrainer:
+        """The trainer of this rate, as far on as it has come but not beyond this step."""
+        if lr == self._lr:
+            self._is_needed = True
+            return self._current
+        if self._is_needed:
+            self._put_aside()
+        for weight in self._current.trainer.weights.values():
+            weight.requires_grad_()  # A method may have frozen some on its way.
+        del self._current
+        self._current = self._new_trainer(lr)
+        if lr in self._held:
+            self._current.trainer.load_state_dict(held_state(self._held.pop(lr)))
+        # A checkpoint can be further on if the stored trials were lost.
+        elif (latest := latest_checkpoint(self._checkpoints(lr), self._dist)) and latest.step <= until:
+            self._current.restore(self._checkpoints(lr), latest.step)
+        else:
+            self.discard(lr)
+            self._start_afresh()
+        self._lr, self._is_needed = lr, True
+        return self._current
+
+    def discard(self, lr: float) -> None:
+        self._held.pop(lr, None)
+        self._is_needed &= lr != self._lr
         if self._dist.is_main:
             remove(self._checkpoints(lr).path)
 
-    def _checkpoints(self, lr: float) -> Checkpoints:
-        return self._folder.checkpoints(f"lr-{lr}")
+    def _put_aside(self) -> None:
+        if held := hold_state(self._current.trainer.state_dict(), self._dist):
+            self._held[self._lr] = held
+        else:
+            self._current.save()
+
+    def _start_afresh(self) -> None:
+        if None in self._held:
+            self._current.trainer.load_state_dict(held_state(self._held[None]))
+        else:
+            self._current.restore(self._checkpoints(None), 0)
+
+    def _new_trainer(self, lr: float | None) -> ResumableTrainer:
+        """A trial warms up as a final run does, and has decayed by the last rung.
+
+        A high rate shows its worth only once it has decayed. Cut off before, it would lose to a lower one.
+        """
+        runtime, bracket = self._runtime, self._bracket
+        spec = runtime.training.with_training(
+            lr=lr or bracket.rates[0], steps=bracket.rungs[-1], warmup=bracket.warmup_steps
+        )
+        # Every few minutes, a whole model and its optimizer would be hundreds of gigabytes in one search.
+        timed = spec.method.peft_type is not None
+        return ResumableTrainer(make_trainer(runtime, spec), self._checkpoints(lr), runtime.monitor, timed)
+
+    def _checkpoints(self, lr: float | None) -> Checkpoints:
+        return self._runtime.monitor.folder.checkpoints(f"lr-{lr}" if lr else "start")

@@ -13,14 +13,17 @@ import numpy as np
 from tuneoff.backends import affordable_tokens, probing
 from tuneoff.files import replacing, size_bytes
 from tuneoff.jobs.evaluation import examples_of
-from tuneoff.jobs.resuming import ResumableTrainer
+from tuneoff.jobs.resuming import ResumableTrainer, latest_checkpoint
 from tuneoff.jobs.runtime import Runtime
 from tuneoff.jobs.score import load_metric, split_score, stored_items
 from tuneoff.model import setup, sharding
+from tuneoff.model.examples import steps_per_epoch
 from tuneoff.spec import TrainSpec
-from tuneoff.store import Prediction, Progress, Result
+from tuneoff.store import Checkpoint, Prediction, Progress, Result, Validation
+from tuneoff.telemetry.log import read_log
 from tuneoff.toolkit import count_parameters, free_memory
 from tuneoff.toolkit.flops import flops_if_known
+from tuneoff.train.convergence import still_improving
 from tuneoff.train.trainer import DivergedError, Trainer
 
 # Smaller passes are slow and save little, so only running out of memory leads to them.
@@ -31,26 +34,56 @@ def train(runtime: Runtime) -> Result:
     spec, monitor, folder = runtime.training, runtime.monitor, runtime.monitor.folder
     validate = Validator(runtime)
     apply_method(runtime)
-    trainer = ResumableTrainer(make_trainer(runtime, spec), folder.checkpoints(), monitor)
-    if monitor.resumed:
-        trainer.restore(folder.checkpoints(), monitor.resumed.step)
-
-    with trainer.saving_when_interrupted():
-        for step in spec.validation_steps:
-            if step >= trainer.step:
-                trainer.train(step, lambda done: Progress(phase="train", done=done, total=spec.steps))
-                validation = validate()
-        trainer.save()  # In case the weights cannot be saved.
-    del trainer  # The optimizer's memory is better spent on generating.
+    kept_step, validation = _fit(runtime, validate)  # The optimizer's memory is free again afterwards.
 
     with monitor.phase("save"):
         if monitor.dist.is_main:
             folder.clear_stages()  # What discarded weights gave need not hold for these.
         size = save_weights(runtime, folder.weights)
-        saved = Result(checkpoint_bytes=size, weights_digest=folder.weights_digest() if size else None)
-        if monitor.dist.is_main and validate.predictions:
-            folder.write_predictions(validate.predictions, "validation")
-    return monitor.end_stage("train") + monitor.training_costs() + Result.model_validate(validation) + saved
+        trained = Result(
+            validation_loss=validation.loss,
+            validation_score=validation.score,
+            selected_step=kept_step if spec.train.select == "best" else None,
+            still_improving=_still_improving(runtime) if monitor.dist.is_main else None,
+            checkpoint_bytes=size,
+            weights_digest=folder.weights_digest() if size else None,
+        )
+        if monitor.dist.is_main and validation.predictions:
+            folder.write_predictions(validation.predictions, "validation")
+    return monitor.end_stage("train") + monitor.training_costs() + trained
+
+
+def _fit(runtime: Runtime, validate: "Validator") -> tuple[int, Validation]:
+    """Take the steps, and leave the model with the weights to keep. Returns their step and validation."""
+    spec, monitor, checkpoints = runtime.training, runtime.monitor, runtime.monitor.folder.checkpoints()
+    trainer = ResumableTrainer(make_trainer(runtime, spec), checkpoints, monitor)
+    trainer.best = latest_checkpoint(checkpoints.best, monitor.dist)
+    if monitor.resumed:
+        trainer.restore(checkpoints, monitor.resumed.step)
+
+    with trainer.saving_when_interrupted():
+        for step in (step for step in spec.validation_steps if step >= trainer.step):
+            trainer.train(step, lambda done: Progress(phase="train", done=done, total=spec.steps))
+            last = validate()
+            if validate.may_keep(step) and validate.is_better(last, than=trainer.best):
+                trainer.save_as_best(last)
+        trainer.save()  # In case the weights cannot be saved.
+
+    best = trainer.best
+    if not (best and best.validation) or validate.is_better(last, than=best):
+        return spec.steps, last
+    trainer.restore(checkpoints.best, best.step)
+    return best.step, best.validation
+
+
+def _still_improving(runtime: Runtime) -> bool | None:
+    spec, log = runtime.training, read_log(runtime.monitor.folder.metrics)
+    validation, training = (
+        {row["step"]: row[key] for row in rows if row.get(key) is not None}
+        for rows, key in ((log.events, "validation_loss"), (log.windows, "loss"))
+    )
+    epoch = steps_per_epoch(len(runtime.tokens.splits["train"]), spec.train.batch_size)
+    return still_improving(spec, validation, training, epoch)
 
 
 class Validator:
@@ -60,21 +93,36 @@ class Validator:
         self._runtime = runtime
         by_metric = runtime.training.validation
         self._metric = load_metric(by_metric.metric) if by_metric else None
-        self.predictions: list[Prediction] = []
+        self.higher_is_better = by_metric is None or by_metric.metric.higher_is_better
 
-    def __call__(self, sample: Sequence[int] | None = None) -> dict[str, float]:
+    def __call__(self, sample: Sequence[int] | None = None) -> Validation:
         """`sample` names the examples that the loss is taken over. By default it is all of them."""
-        runtime, folder, found = self._runtime, self._runtime.monitor.folder, {}
+        runtime, folder = self._runtime, self._runtime.monitor.folder
+        rows: Sequence[Prediction] = ()
+        score = None
         if self._metric:
-            rows = runtime.predict("validation", "validate")
             items = stored_items(folder.read_spec(), folder)
-            self.predictions, found["validation_score"] = split_score(rows, self._metric, items)
+            rows, score = split_score(runtime.predict("validation", "validate"), self._metric, items)
         examples = examples_of(runtime.tokens.splits["validation"], runtime.loaded, sample)
-        found["validation_loss"] = runtime.mean_loss(examples, "validate")
-        runtime.monitor.recorder.log(**found)
-        if not math.isfinite(found["validation_loss"]):
+        loss = runtime.mean_loss(examples, "validate")
+        runtime.monitor.recorder.log(**({"validation_score": score} if rows else {}), validation_loss=loss)
+        if not math.isfinite(loss):
             raise DivergedError("The validation loss was no longer finite. Try a lower learning rate.")
-        return found
+        return Validation(loss=loss, score=score, predictions=tuple(rows))
+
+    def may_keep(self, step: int) -> bool:
+        """Whether the weights of this step could be kept in place of the last."""
+        spec = self._runtime.training
+        return (
+            spec.train.select == "best" and self._runtime.loaded.quirks.final_shape_step <= step < spec.steps
+        )
+
+    def is_better(self, validation: Validation, than: Checkpoint | None) -> bool:
+        """By the score, and among equal scores by the loss. Anything is better than nothing."""
+        if than is None or than.validation is None:
+            return True
+        gain = (validation.score or 0) - (than.validation.score or 0)
+        return (gain > 0) == self.higher_is_better if gain else validation.loss < than.validation.loss
 
 
 def apply_method(runtime: Runtime) -> None:

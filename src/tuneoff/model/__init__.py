@@ -1,7 +1,6 @@
 """Loading a model, and applying a method to it. Importing it loads torch, transformers and PEFT."""
 
 from tuneoff.model.adapters import AdapterOrigin, locate_adapter, validate_adapter
-from tuneoff.model.examples import steps_per_epoch
 from tuneoff.model.loading import load_skeleton, load_tokenizer, stock_classes
 from tuneoff.model.locating import ModelOrigin, locate_model
 from tuneoff.model.methods.configure import find_preset, peft_types, resolve_method
@@ -23,7 +22,6 @@ __all__ = [
     "peft_types",
     "resolve_method",
     "settle_precision",
-    "steps_per_epoch",
     "stock_classes",
     "validate_adapter",
     "validate_generation",

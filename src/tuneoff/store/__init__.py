@@ -1,6 +1,6 @@
 """The one owner of the folder format. docs/results.md describes it."""
 
-from tuneoff.store.checkpoints import Checkpoint, Checkpoints
+from tuneoff.store.checkpoints import Checkpoint, Checkpoints, Validation
 from tuneoff.store.index import Store
 from tuneoff.store.job_folder import JobFolder
 from tuneoff.store.manifest import Manifest, PlannedCandidate
@@ -39,4 +39,5 @@ __all__ = [
     "Timings",
     "TokenCounts",
     "Trial",
+    "Validation",
 ]

@@ -8,11 +8,21 @@ from pydantic import JsonValue
 
 from tuneoff.errors import DamagedError
 from tuneoff.files import file_digest, remove, rename
+from tuneoff.store.predictions import Prediction
 from tuneoff.store.versioned import Record, read_record, write_record
 from tuneoff.telemetry.costs import PhaseCost
 
 # The one before the latest stays, in case the latest turns out damaged.
 _KEPT = 2
+
+
+class Validation(Record):
+    """How some weights did on the validation split."""
+
+    loss: float
+    score: float | None = None
+    predictions: tuple[Prediction, ...] = ()
+    """These and the score are there only where the training validates by a metric."""
 
 
 class Checkpoint(Record):
@@ -23,6 +33,10 @@ class Checkpoint(Record):
     phases: dict[str, PhaseCost] = {}
     total_seconds: float = 0
     retries: tuple[str, ...] = ()
+    best_step: int | None = None
+    """Where the run keeps its best weights, the step of those so far."""
+    validation: Validation | None = None
+    """Only in a checkpoint of the best weights."""
 
 
 class _Digests(Record):
@@ -35,6 +49,11 @@ class Checkpoints:
 
     def at(self, step: int) -> Path:
         return self.path / f"step-{step:010d}"
+
+    @property
+    def best(self) -> "Checkpoints":
+        """Those of the best validated weights, which have no optimizer's state."""
+        return Checkpoints(self.path / "best")
 
     @property
     def scratch(self) -> Path:
@@ -63,12 +82,21 @@ class Checkpoints:
                 # Format 1 indexed a sharded checkpoint with a pickle, and reading one could run code.
                 is_readable = not (folder / ".metadata").exists()
                 if is_readable and read_record(folder / "digests.json", _Digests) == _digests(folder):
-                    return read_record(folder / "checkpoint.json", Checkpoint)
+                    checkpoint = read_record(folder / "checkpoint.json", Checkpoint)
+                    if self._has_best_weights_of(checkpoint):
+                        return checkpoint
             except (DamagedError, OSError):
                 pass
             print(f"The checkpoint {folder} cannot be read, so it is left out.")
             remove(folder)
         return None
+
+    def _has_best_weights_of(self, checkpoint: Checkpoint) -> bool:
+        """Whether they, or later and better ones, are whole. If not, the run must pass their step again."""
+        if checkpoint.best_step is None:
+            return True
+        best = self.best.latest()
+        return best is not None and best.step >= checkpoint.best_step
 
     def _newest_first(self) -> list[Path]:
         return sorted(self.path.glob("step-*"), reverse=True)

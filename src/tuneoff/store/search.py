@@ -4,13 +4,20 @@ from tuneoff.store.versioned import Record
 
 
 class Trial(Record):
-    """One rate, measured on validation after `step` steps. Without a loss, it had diverged by then."""
+    """One rate, measured on validation after `step` steps. Without a loss, it had diverged by then.
+
+    Where runs keep their best weights, these are the measures of its best so far.
+    """
 
     lr: float
     step: int
     validation_loss: float | None = None
     validation_score: float | None = None
     """Measured only where the search chooses by the metric."""
+
+    @property
+    def diverged(self) -> bool:
+        return self.validation_loss is None
 
 
 class Search(Record):

@@ -1,6 +1,7 @@
-"""Write and read a trainer's state as one file of a checkpoint. Reading it runs no code."""
+"""Put a trainer's state aside: in one file of a checkpoint, whose reading runs no code, or in memory."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,15 @@ import torch
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.serialization import default_restore_location
 
+from tuneoff.backends.memory import free_bytes
 from tuneoff.distributed import Distributed
 from tuneoff.model.sharding import mesh_of
 
 _STATE = "state.pt"
 # A tensor that FSDP had sharded is stored as {_SHARDED: the whole tensor}.
 _SHARDED = "sharded_tensor"
+# Taking a state back copies it, and the training needs room too.
+_HELD_SHARE_OF_FREE_MEMORY = 0.3
 
 
 def write_state(state: dict[str, Any], folder: Path, dist: Distributed) -> None:
@@ -56,6 +60,38 @@ def read_state(folder: Path, dist: Distributed, device: torch.device) -> dict[st
 
     state = torch.load(folder / _STATE, map_location=restore, weights_only=True, mmap=True)
     return dict(_map_leaves(placed, state))
+
+
+@dataclass(frozen=True)
+class _HeldTensor:
+    on_host: torch.Tensor
+    device: torch.device
+
+
+def hold_state(state: dict[str, Any], dist: Distributed) -> dict[str, Any] | None:
+    """A copy of the state in host memory, or None if any process lacks the room. Each holds its own shard."""
+    leaves: list[Any] = []
+    _map_leaves(leaves.append, state)
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    size = sum((tensor.to_local() if isinstance(tensor, DTensor) else tensor).nbytes for tensor in tensors)
+    room = free_bytes(torch.device("cpu")) * _HELD_SHARE_OF_FREE_MEMORY / dist.size
+    if dist.any([size > room])[0]:
+        return None
+
+    def held(value: Any) -> Any:
+        is_tensor = isinstance(value, torch.Tensor)
+        return _HeldTensor(value.detach().to("cpu", copy=True), value.device) if is_tensor else value
+
+    return dict(_map_leaves(held, state))
+
+
+def held_state(held: dict[str, Any]) -> dict[str, Any]:
+    """A copy of what `hold_state` returned, with each tensor back on its device."""
+
+    def placed(value: Any) -> Any:
+        return value.on_host.to(value.device, copy=True) if isinstance(value, _HeldTensor) else value
+
+    return dict(_map_leaves(placed, held))
 
 
 def _was_sharded(value: Any) -> bool:

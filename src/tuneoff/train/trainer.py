@@ -22,7 +22,13 @@ from tuneoff.tasks import TokenizedSplit
 from tuneoff.toolkit import seed_everything
 from tuneoff.train.distributed import SINGLE_PROCESS, Distributed
 
-LOG_INTERVAL = 10
+_LONGEST_LOG_INTERVAL = 10
+_FEWEST_LOG_ROWS = 25
+
+
+def log_interval(steps: int) -> int:
+    """The steps in a row of a run's log. A short run has fewer, so that its curve has enough points."""
+    return min(max(steps // _FEWEST_LOG_ROWS, 1), _LONGEST_LOG_INTERVAL)
 
 
 class DivergedError(TuneoffError):
@@ -66,6 +72,7 @@ class Trainer:
         """Train up to this step, yielding what a Recorder should be told of each."""
         settings = self.spec.train
         order = step_order(self.split.lengths, settings.batch_size, self.spec.seed, settings.bucket_factor)
+        interval = log_interval(self.spec.steps)
         # Kept on the device, and read only when the recorder waits for the device anyway.
         all_finite = torch.ones((), dtype=torch.bool, device=self.loaded.device)
         for indices in islice(order, self.step, until):
@@ -78,7 +85,7 @@ class Trainer:
                 raise self._diverged() from None
             all_finite &= measures["loss"].isfinite()
             yield measures
-            if (self.step % LOG_INTERVAL == 0 or self.step == until) and self.dist.any([not all_finite])[0]:
+            if (self.step % interval == 0 or self.step == until) and self.dist.any([not all_finite])[0]:
                 raise self._diverged()
 
     def take_step(self, indices: Sequence[int]) -> dict[str, Any]:
@@ -156,7 +163,7 @@ class Trainer:
     def _diverged(self) -> DivergedError:
         return DivergedError(f"The loss was no longer finite by step {self.step}. Try a lower learning rate.")
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, *, to_train_on: bool = True) -> dict[str, Any]:
         model = self.loaded.model
         state = {
             "step": self.step,
@@ -166,7 +173,7 @@ class Trainer:
             "method": method_state(model),
         }
         # Before the first step they hold nothing, and after the last nothing needs them.
-        if 0 < self.step < self.spec.steps:
+        if to_train_on and 0 < self.step < self.spec.steps:
             state |= {name: part.state_dict() for name, part in self._machinery().items()}
         return state
 

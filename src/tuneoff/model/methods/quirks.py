@@ -37,6 +37,8 @@ class Quirks:
     """A term that the method leaves to the training loop."""
     after_update: Callable[[int], None] | None = None
     """Called with the step number after the optimizer's step, while the gradients are still there."""
+    final_shape_step: int = 0
+    """The step at which a method that prunes itself is done. Earlier weights are not what it would save."""
 
 
 def quirks_of(model: Any) -> Quirks:
@@ -55,7 +57,9 @@ def quirks_of(model: Any) -> Quirks:
     tuner = model.base_model
     if config.peft_type == "ADALORA":
         return Quirks(
-            own_penalty=partial(_adalora_penalty, tuner), after_update=partial(_allocate_ranks, tuner, config)
+            own_penalty=partial(_adalora_penalty, tuner),
+            after_update=partial(_allocate_ranks, tuner, config),
+            final_shape_step=config.total_step - config.tfinal,
         )
     return Quirks(
         own_noise=any(getattr(config, key, None) is not None for key in _OWN_NOISE_OPTIONS),

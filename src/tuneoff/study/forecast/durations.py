@@ -19,6 +19,8 @@ from tuneoff.tasks import Tokenized
 
 # Starting a worker and loading a model take about as long as a forward pass over this many tokens.
 _START_TOKENS = 4000
+# The second is tried only if the first loses.
+_FINER_RATES = 1.5
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Durations:
     def _training(self, spec: TrainSpec) -> float:
         steps, every = spec.steps * self.timings.step_seconds, spec.train.checkpoint_every
         checkpoints = (spec.steps // every if every else steps // CHECKPOINT_SECONDS) + 0.5
+        if spec.train.select == "best":  # The weights alone are a third of a checkpoint.
+            checkpoints += (len(spec.validation_steps) - 1) / 3
         return (
             steps
             + checkpoints * self.timings.resume_seconds
@@ -86,15 +90,17 @@ class Durations:
         )
 
     def _search(self, spec: SearchSpec) -> float:
-        from tuneoff.jobs.search import search_sample_size, search_stretches  # This loads torch.
+        from tuneoff.jobs.search import bracket_of, sample_size  # This loads torch.
 
-        rows = len(self.tokens.splits["validation"])
-        return sum(
-            len(stretch) * self.timings.step_seconds
-            + self._validation(spec.source, min(search_sample_size(spec.source, stretch.stop), rows))
-            + self.timings.resume_seconds
-            for stretch in search_stretches(spec)
-        )
+        bracket, rows = bracket_of(spec), len(self.tokens.splits["validation"])
+
+        def validation(step: int) -> float:
+            return self._validation(spec.source, min(sample_size(spec, step), rows))
+
+        step_seconds, last = self.timings.step_seconds, bracket.rungs[-1]
+        ladder = sum(len(stretch) * step_seconds + validation(stretch.stop) for stretch in bracket.stretches)
+        validated = bracket.rungs if spec.source.train.select == "best" else [last]
+        return ladder + spec.refine * _FINER_RATES * (last * step_seconds + sum(map(validation, validated)))
 
     def _validation(self, spec: TrainSpec, rows: int) -> float:
         every_row = len(self.tokens.splits["validation"])
