@@ -18,7 +18,7 @@ from tuneoff.jobs.execute import execute
 from tuneoff.model import PRESETS
 from tuneoff.spec import load_study
 from tuneoff.store import Result, Store, StudyFolder
-from tuneoff.study.plan import make_plan
+from tuneoff.study.planning import make_plan
 from tuneoff.telemetry import read_log
 
 SETTINGS = [

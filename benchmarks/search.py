@@ -21,7 +21,7 @@ from tuneoff.files import remove
 from tuneoff.jobs.execute import execute
 from tuneoff.spec import load_study
 from tuneoff.store import StudyFolder
-from tuneoff.study.plan import make_plan
+from tuneoff.study.planning import make_plan
 from tuneoff.tasks import load_task
 from tuneoff.toolkit import free_memory
 

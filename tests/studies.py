@@ -11,7 +11,7 @@ from tuneoff.jobs.execute import execute
 from tuneoff.spec import load_study
 from tuneoff.spec.section import merge
 from tuneoff.store import JobFolder, Store, StudyFolder
-from tuneoff.study.plan import make_plan
+from tuneoff.study.planning import make_plan
 
 COLOURS = {"sky": "blue", "leaf": "green", "rose": "red"}
 _FILLERS = ["the", "what", "is", "it", "one", "two", "three", "of", "colour"]

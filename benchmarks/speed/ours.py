@@ -11,7 +11,7 @@ from tuneoff.jobs.runtime import Runtime
 from tuneoff.jobs.train import apply_method, make_trainer
 from tuneoff.spec import load_study
 from tuneoff.store import StudyFolder
-from tuneoff.study.plan import make_plan
+from tuneoff.study.planning import make_plan
 from tuneoff.tasks import load_task
 from tuneoff.telemetry import Recorder
 from tuneoff.toolkit import best_device, count_parameters, device_name, measure_peak_flops, peak_memory

@@ -140,6 +140,8 @@ def test_the_test_file_may_hold_the_outputs_whatever_its_ids(task_of, read):
     ("name", "rows"),
     [
         ("o.csv", "id,output\n1,\n2,b\n\n3,\n"),
+        ("o.csv", 'output\n""\nb\n""\n'),
+        ("o.csv", "output\n\nb\n\n\n\n"),
         ("o.jsonl", [{"output": ""}, {"output": "b"}, {"output": None}]),
     ],
 )

@@ -45,7 +45,7 @@ def load(tmp_path):
 def test_a_model_and_training_rows_are_enough(load):
     study = load(LEAST)
     assert [candidate.method for candidate in study.candidates] == ["lora", "ia3", "full"]
-    assert (study.seeds, study.margin, study.train.lr) == ((0, 1, 2), 0.03, "auto")
+    assert (study.seeds.max, study.margin, study.train.lr) == (10, 0.03, "auto")
 
 
 def test_a_whole_study_reads_as_written(load):
@@ -175,9 +175,9 @@ def test_anchors_and_merges_share_settings(load):
         ("generate: {stop: ['']}", "generate.stop.0: .* not be empty"),
         ("margin: -0.1", "margin: "),
         ("keep: some", "keep: .* 'all', 'best' or 'none'"),
-        ("seeds: 0", "seeds: give a count from 1 to 100"),
-        ("seeds: 101", "seeds: give a count from 1 to 100"),
-        ("seeds: 1, 2", "seeds: give a count"),
+        ("seeds: 0", "seeds: give auto, a count from 1 to 100"),
+        ("seeds: 101", "seeds: give auto, a count from 1 to 100"),
+        ("seeds: 1, 2", "seeds: give auto, a count"),
         ("seeds: [1, 1]", "repeated seed"),
         ("seeds: [-1]", "seeds.0: "),
         ("seeds: [true]", "seeds.0: give a number"),
@@ -233,7 +233,7 @@ def test_paths_start_at_the_study_file_and_hub_names_stay(load, tmp_path):
     assert (study.model.name, study.data.test.path) == ("org/model", "hf:org/set:test")
     assert study.data.train.path == str(tmp_path / "sub/rows.csv")
     assert study.forgetting.text.path == str(tmp_path / "text.txt")
-    assert study.metric == f"{tmp_path / 'mine.py'}:score"
+    assert study.metric == (f"{tmp_path / 'mine.py'}:score",)
     assert study.candidates[0].model == {"name": str((tmp_path / "local").resolve())}
 
 

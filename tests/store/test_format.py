@@ -75,13 +75,14 @@ def test_version_1_gives_the_same_scores_and_costs_and_exports(inputs):
     assert all(path.read_bytes() == content for path, content in before.items())
 
 
-@pytest.mark.parametrize("lost", ["nothing", "data"])
-def test_version_1_has_nothing_to_do_when_it_is_run_again(inputs, workers_here, lost):
-    shutil.rmtree(inputs / "out" / lost, ignore_errors=True)
+@pytest.mark.parametrize("lost", ["nothing", "data", "runs/ia3-seed-*/weights"])
+def test_version_1_needs_a_worker_only_for_the_new_baseline_when_it_is_run_again(inputs, workers_here, lost):
+    for folder in inputs.glob(f"out/{lost}"):
+        shutil.rmtree(folder)
     for _ in range(2):
         comparison = run_study(inputs / "study.yaml", inputs / "out")
         assert figures(comparison.to_dict()) == printed_by_the_release(inputs)
-    assert workers_here == []
+    assert workers_here == ["few-shot"]
     assert (
         export(inputs / "out", inputs / "export", candidate="lora", base=inputs / "model").check.outputs == 9
     )
@@ -90,7 +91,7 @@ def test_version_1_has_nothing_to_do_when_it_is_run_again(inputs, workers_here, 
 def test_version_1_predicts_more_test_rows_with_its_stored_weights(inputs, workers_here, monkeypatch):
     monkeypatch.delattr("tuneoff.train.trainer.Trainer.take_step")
     comparison = run_study(inputs / "study.yaml", inputs / "out", overrides=["data.limit.test=12"])
-    assert workers_here == ["untrained", "lora seed 0", "ia3 seed 0"]
+    assert workers_here == ["untrained", "few-shot", "lora seed 0", "ia3 seed 0"]
     for row, before in zip(comparison.candidates, printed_by_the_release(inputs), strict=False):
         assert (row.status, row.train_seconds, row.forgetting) == (
             "done",

@@ -13,6 +13,8 @@ from tuneoff.cli import output
 from tuneoff.errors import listed
 from tuneoff.report import format_duration, plain_table, printable
 from tuneoff.study import Audit, Forecast
+from tuneoff.study.audit import CandidateAudit
+from tuneoff.study.forecast.forecaster import CandidateForecast
 from tuneoff.tasks import Proposal
 from tuneoff.telemetry.console import format_bytes
 
@@ -35,7 +37,7 @@ def show_draft(proposal: Proposal, path: Path, as_json: bool) -> None:
 def show_audit(audit: Audit, as_json: bool) -> None:
     if as_json:
         output.print_json(audit.to_dict())
-    elif audit.splits:
+    elif audit.test_rows:
         output.show(*_audit_parts(audit))
     if audit.has_errors:
         for problem in audit.problems:
@@ -50,9 +52,7 @@ def _column_parts(roles: dict[str, str]) -> Iterator[RenderableType]:
             yield Text(printable(f"  {role + ':':<11}{listed(names, most=_MOST_COLUMNS_SHOWN)}"))
 
 
-def _audit_parts(audit: Audit) -> Iterator[RenderableType]:
-    yield Text("The columns of the training data:", "bold")
-    yield from _column_parts(audit.columns)
+def _token_parts(audit: Audit) -> Iterator[RenderableType]:
     yield ""
     yield Text("The first training example, with its trained tokens in [[brackets]]:", "bold")
     yield Text.assemble(*_marked(audit.examples[0].segments), "\n")
@@ -69,28 +69,39 @@ def _audit_parts(audit: Audit) -> Iterator[RenderableType]:
             for name, split in audit.splits.items()
         ],
     )
+
+
+def _candidate_cells(row: CandidateAudit) -> list[str]:
+    if not row.valid or row.kind != "trained":
+        return [row.name, row.kind if row.valid else "invalid"]
+    return [
+        row.name,
+        row.peft_type or "full",
+        str(row.dtype),
+        f"{row.steps:,}",
+        " to ".join(f"{rate:g}" for rate in sorted({row.rates[0], row.rates[-1]})),
+        f"{row.trainable_parameters:,}" if row.trainable_parameters else "known once loaded",
+    ]
+
+
+def _audit_parts(audit: Audit) -> Iterator[RenderableType]:
+    yield Text(f"The columns of the {'training ' if audit.splits else ''}data:", "bold")
+    yield from _column_parts(audit.columns)
+    if audit.splits:
+        yield from _token_parts(audit)
     yield ""
     yield plain_table(
         ["candidate", "type", "dtype", "steps", "learning rate", "trainable parameters"],
-        [
-            [
-                row.name,
-                row.peft_type or "full",
-                str(row.dtype),
-                f"{row.steps:,}",
-                " to ".join(f"{rate:g}" for rate in sorted({row.rates[0], row.rates[-1]})),
-                f"{row.trainable_parameters:,}" if row.trainable_parameters else "known once loaded",
-            ]
-            if row.valid
-            else [row.name, "invalid"]
-            for row in audit.candidates
-        ],
+        [_candidate_cells(row) for row in audit.candidates],
     )
+    if audit.baselines:
+        yield Text(printable(f"Baselines: {', '.join(audit.baselines)}."))
     because = f", because {audit.metric_reason.rstrip('.')}" if audit.metric_reason else ""
     yield Text(printable(f"\nScored with {audit.metric}{because}."))
     if audit.smallest_difference:
+        limit = f"Outputs may take {audit.max_new_tokens} tokens. " if audit.max_new_tokens else ""
         yield (
-            f"Outputs may take {audit.max_new_tokens} tokens. With {audit.splits['test'].rows:,} test rows, "
+            f"{limit}With {audit.test_rows:,} test rows, "
             f"a difference in accuracy under about {audit.smallest_difference:.3f} is unlikely to show."
         )
     for problem in audit.problems:
@@ -109,9 +120,7 @@ def _forecast_parts(forecast: Forecast) -> Iterator[RenderableType]:
         [
             [
                 row.name,
-                {True: "in smaller passes" if row.retries else "yes", False: "no", None: row.status}[
-                    row.fits
-                ],
+                _fits(row),
                 format_bytes(row.peak_memory_bytes) if row.peak_memory_bytes else "",
                 format_duration(row.search_seconds) if row.search_seconds else "",
                 format_duration(row.run_seconds) if row.run_seconds else "",
@@ -125,9 +134,15 @@ def _forecast_parts(forecast: Forecast) -> Iterator[RenderableType]:
             yield Text(printable(f"{row.name}: {row.cause}"), "red")
     kept, peak = format_bytes(forecast.disk_bytes), format_bytes(forecast.peak_disk_bytes)
     yield (
-        f"The study takes about {format_duration(forecast.seconds)} and leaves {kept} on disk. "
-        f"While it runs, it needs up to {peak}."
+        f"The study takes {forecast.duration}. "
+        f"It leaves {kept} on disk, and needs up to {peak} while it runs."
     )
+
+
+def _fits(row: CandidateForecast) -> str:
+    if row.fits is None:
+        return "not measured" if row.status in ("done", "pending") else row.status
+    return "no" if not row.fits else "in smaller passes" if row.retries else "yes"
 
 
 def _marked(segments: Iterable[tuple[str, bool]]) -> Iterator[tuple[str, str]]:

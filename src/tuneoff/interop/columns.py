@@ -26,8 +26,7 @@ def fit_columns(study: Study) -> Study:
     data = study.data
     if names_in(f"{data.prompt}{data.target}") != _FROM_GSM8K.keys():
         return study
-    fitted = {split: _fitted(source) for split, source in data if isinstance(source, Source)}
-    return study.model_copy(update={"data": data.model_copy(update=fitted)})
+    return study.model_copy(update={"data": data.with_sources(_fitted)})
 
 
 def _fitted(source: Source) -> Source:

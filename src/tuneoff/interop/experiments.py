@@ -41,7 +41,7 @@ def read_experiments(path: StrPath, overrides: Iterable[str] = ()) -> tuple[Stud
     experiments = read_tree(Path(path))
     studies = [_alone(experiment, task, general) for experiment in experiments]
     _require_agreement("query_template", "data.prompt=TEXT", experiments, [s.data.prompt for s in studies])
-    _require_agreement("seed", "seeds=3", experiments, [list(s.seeds) for s in studies])
+    _require_agreement("seed", "seeds=3", experiments, [list(s.possible_seeds) for s in studies])
     study = load_study(_together(studies), of_candidates)
     return fit_columns(study), [text for experiment in experiments for text in experiment.warnings]
 

@@ -16,7 +16,7 @@ from tuneoff.interop import PeftResult
 from tuneoff.redaction import redact_path, redact_settings
 from tuneoff.report.sharing import common_folder
 from tuneoff.report.text import clipped, one_line
-from tuneoff.spec import RunSpec
+from tuneoff.spec import Pretrained, RunSpec
 from tuneoff.store import Result, StudyFolder
 
 Fact = tuple[str, str]
@@ -46,12 +46,9 @@ def merged(facts: Iterable[Fact]) -> dict[str, str]:
 
 
 def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
-    commit = value_at(spec.origin, "model", "commit")
-    training, source = spec.training, spec.pretrained
+    training = spec.training
     return _known(
-        ("Model", redact_path(str(value_at(spec.origin, "model", "name") or source.model.name))),
-        ("Model commit", commit) if commit else ("Model digest", source.model_digest[:16]),
-        ("Weights", source.model.dtype),
+        *(_model(spec, spec.source) if isinstance(spec.source, Pretrained) else ()),
         *((f"{split.capitalize()} data", _source(spec, split)) for split in ("train", "validation", "test")),
         ("Training", training and f"{training.steps} steps of {training.train.batch_size} examples"),
         ("Seeds", training and str(spec.seed)),
@@ -59,6 +56,13 @@ def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
         ("Started", (result.started_at or "")[:10]),
         *_software(result.provenance.get("versions"), result.provenance.get("system")),
     )
+
+
+def _model(spec: RunSpec, source: Pretrained) -> Iterator[tuple[str, object]]:
+    commit = value_at(spec.origin, "model", "commit")
+    yield "Model", redact_path(str(value_at(spec.origin, "model", "name") or source.model.name))
+    yield ("Model commit", commit) if commit else ("Model digest", source.model_digest[:16])
+    yield "Weights", source.model.dtype
 
 
 def facts_of_peft(peft: PeftResult, meta: Mapping[str, Any]) -> tuple[Fact, ...]:

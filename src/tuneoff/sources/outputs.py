@@ -19,7 +19,7 @@ _LONGEST_ID = 40
 
 def read_outputs(file: Source, test: Sequence[Example], task: Task) -> list[str]:
     """The file's output for each test example. Raises InputError unless it is clear which is whose."""
-    rows = list(read_rows(Request(file, "test", frozenset({"id", "output"}))))
+    rows = list(read_rows(Request(file, "test", frozenset({"id", "output"}), keep_blank=True)))
     if not rows:
         raise InputError(f"{file.path}: there are no rows. Give a column `output`, with the answers.")
     header = all_columns(rows)
@@ -95,6 +95,10 @@ def _by_place(
 ) -> list[Row]:
     origin = task.sources["test"]
     in_file, is_held_out = origin["rows_read"], origin["carved"]
+    # Blank lines at the end of a table of one column are empty outputs only as far as rows are needed.
+    filled = max((at for at, row in enumerate(rows, start=1) if list(row.values) != [""]), default=0)
+    needed = len(test) if is_held_out and filled <= len(test) else in_file
+    rows = rows[: max(filled, needed)]
     if len(rows) == in_file:
         paired = [rows[int(example.id) - 1] for example in test]
     # As many rows as a sample has may just as well be the head of the file.

@@ -1,8 +1,9 @@
 """The `data` section of a study."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -101,7 +102,14 @@ class DataSettings(Section):
             raise ValueError("give `train`, or `test` alone for a study that trains nothing")
         return self
 
+    @property
+    def sources(self) -> dict[SplitName, Source]:
+        """The splits that are given, `train` first."""
+        return {name: source for name in get_args(SplitName) if (source := getattr(self, name))}
+
+    def with_sources(self, change: Callable[[Source], Source]) -> Self:
+        return self.model_copy(update={name: change(source) for name, source in self.sources.items()})
+
     def relative_to(self, folder: Path) -> Self:
         """These settings with every file named from `folder`."""
-        sources = {key: value.relative_to(folder) for key, value in self if isinstance(value, Source)}
-        return self.model_copy(update=sources)
+        return self.with_sources(lambda source: source.relative_to(folder))

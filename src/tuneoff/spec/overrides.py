@@ -73,6 +73,8 @@ def _assign(node: Any, keys: list[str], value: Any, parent: str) -> Any:
         return {key: item for key, item in node.items() if key not in _OWN_KEYS} | {main: value}
     if parent == "grid":
         return with_axis(node, keys, value)
+    if parent == "seeds" and keys == ["max"]:
+        node = {}  # A race takes the place of `auto`, or of fixed seeds.
     key, *rest = keys
     if isinstance(node, list):
         index, rest = _item(node, keys, parent)

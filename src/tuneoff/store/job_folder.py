@@ -183,8 +183,9 @@ class JobFolder:
         self._copy(other, "checkpoints", [])
 
     def _copy(self, other: "JobFolder", linked: str, records: list[str]) -> None:
-        with replacing(self.path / linked) as scratch:
-            link_or_copy(other.path / linked, scratch)
+        if (other.path / linked).exists():  # Weights may have been discarded.
+            with replacing(self.path / linked) as scratch:
+                link_or_copy(other.path / linked, scratch)
         for file in (file for pattern in [self.metrics.name, *records] for file in other.path.glob(pattern)):
             with replacing(self.path / file.relative_to(other.path)) as scratch:
                 scratch.write_bytes(file.read_bytes())

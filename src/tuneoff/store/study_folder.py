@@ -12,7 +12,7 @@ from tuneoff.files import digest, read_json, remove_unfinished, why_unwritable
 from tuneoff.store.job_folder import JobFolder
 from tuneoff.store.manifest import Manifest
 from tuneoff.store.predictions import Items
-from tuneoff.store.versioned import Record, read_record, write_record
+from tuneoff.store.versioned import Record, RecordT, read_record, write_record
 
 
 class _GeneralText(Record):
@@ -25,6 +25,10 @@ class _BareLoss(Record):
 
 class _Capacity(Record):
     runs_at_once: int
+
+
+class _Seconds(Record):
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -132,9 +136,18 @@ class StudyFolder:
 
     def first_capacity(self, key: str, runs_at_once: int) -> int:
         """How many runs could go on at once when this was first asked."""
-        path = self.data(f"capacity-{key}.json")
+        return self._first(
+            f"capacity-{key}", _Capacity, lambda: _Capacity(runs_at_once=runs_at_once)
+        ).runs_at_once
+
+    def first_seconds(self, key: str, measure: Callable[[], float]) -> float:
+        """How long something took when it was first measured."""
+        return self._first(f"seconds-{key}", _Seconds, lambda: _Seconds(seconds=measure())).seconds
+
+    def _first(self, name: str, kind: type[RecordT], make: Callable[[], RecordT]) -> RecordT:
+        path = self.data(f"{name}.json")
         try:
-            return read_record(path, _Capacity).runs_at_once
+            return read_record(path, kind)
         except DamagedError:
-            write_record(path, _Capacity(runs_at_once=runs_at_once))
-            return runs_at_once
+            write_record(path, record := make())
+            return record

@@ -7,15 +7,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
 from tuneoff.files import StrPath
 from tuneoff.interop import fit_columns, is_metamathqa_study, read_experiments
-from tuneoff.report import format_duration, save_report
+from tuneoff.report import save_report
 from tuneoff.report.api import is_foreign
-from tuneoff.spec import RunSpec, Study, StudyLike, load_study
+from tuneoff.spec import JobSpec, Study, StudyLike, load_study
 from tuneoff.spec.load import as_list
 from tuneoff.store import Store, StudyFolder
 from tuneoff.study.audit import Audit, audit_of
@@ -26,14 +25,13 @@ from tuneoff.study.forecast.time_left import TimeLeft
 from tuneoff.study.keep import discard_weights, mention_unwanted_weights, prune_weights
 from tuneoff.study.launch import ClusterLauncher, Launcher, LocalLauncher
 from tuneoff.study.migration import migrate
-from tuneoff.study.next_jobs import later_runs, manifest_of, next_jobs
+from tuneoff.study.next_jobs import Lineup, next_jobs
+from tuneoff.study.plan import Plan
+from tuneoff.study.planning import make_plan
 from tuneoff.study.progress import Display
-from tuneoff.study.rescore import scores_have_drifted
+from tuneoff.study.refresh import redescribe, refresh
 from tuneoff.study.scheduler import Scheduler
 from tuneoff.tasks import Problem, Task, load_task
-
-if TYPE_CHECKING:
-    from tuneoff.study.plan import Plan
 
 
 def run_study(
@@ -71,16 +69,17 @@ def run_study(
         if seconds:
             plan = _within_budget(plan, seconds, _scheduler(plan, folder, display, retry_failed), launcher)
         scheduler = _scheduler(plan, folder, display, retry_failed)
-        store = scheduler.store
         with scheduler.stopping_workers():
             while True:
-                # In every round, so that `compare` works at any time.
-                folder.write_manifest(manifest_of(plan, store, command))
-                discard_weights(plan, store, display)
-                if not scheduler.start(next_jobs(plan, store), launcher, later_runs(plan, store)):
+                lineup = next_jobs(plan, scheduler.store)
+                folder.write_manifest(lineup.manifest(command))  # So that `compare` works at any time.
+                discard_weights(lineup, display)
+                if not (scheduler.is_busy or scheduler.unfinished(lineup.jobs)):
                     break
-                scheduler.wait()
-        _wrap_up(plan, scheduler, prune)
+                display.show_race(lineup.seeds, plan.study)
+                if scheduler.start(lineup.jobs, launcher, lineup.later_runs):
+                    scheduler.wait()
+        _wrap_up(lineup, display, prune)
         if scheduler.scored:
             display.say(f"Scored the stored outputs of {scheduler.scored:,} runs with {plan.metric.name}.")
         if not scheduler.started:
@@ -101,17 +100,21 @@ def prepare_study(
 ) -> list[Path]:
     """The folders of the runs that can start now, each ready for `python -m tuneoff.worker`.
 
-    A candidate's final runs follow from its search, so call this again until it returns none.
+    Final runs follow from a search, and further seeds from the race, so call this until it returns none.
     """
     overrides = as_list(overrides)
     folder = StudyFolder(Path(out).absolute())
     with Display(quiet=quiet) as display, _planned(study, overrides, folder, display) as plan:
         scheduler = _scheduler(plan, folder, display, retry_failed)
-        folder.write_manifest(manifest_of(plan, scheduler.store, _command(study, out, overrides)))
-        ready = list(scheduler.prepare(scheduler.unfinished(next_jobs(plan, scheduler.store))))
+        while True:  # What needs no worker is done at once, and may end a round of the race.
+            lineup = next_jobs(plan, scheduler.store)
+            folder.write_manifest(lineup.manifest(_command(study, out, overrides)))
+            waiting = scheduler.unfinished(lineup.jobs)
+            if (ready := list(scheduler.prepare(waiting))) or not waiting:
+                break
         for note in filter(None, (scheduler.reuse_note(spec) for spec, _ in ready)):
             display.say(note)
-        _wrap_up(plan, scheduler, prune)
+        _wrap_up(lineup, display, prune)
         return [job.path for _, job in ready]
 
 
@@ -124,7 +127,7 @@ def check_study(
     """
     try:
         study, warnings = _load(study, overrides)
-        task = load_task(study.data)
+        task = _load_task(study)
         with tempfile.TemporaryDirectory(prefix="tuneoff-", ignore_cleanup_errors=True) as scratch:
             folder = StudyFolder(Path(scratch))
             plan = _plan(study, task, folder, warnings)
@@ -139,18 +142,16 @@ def check_study(
 
 
 @contextmanager
-def _planned(
-    given: StudyLike, overrides: list[str], folder: StudyFolder, display: Display
-) -> Iterator["Plan"]:
+def _planned(given: StudyLike, overrides: list[str], folder: StudyFolder, display: Display) -> Iterator[Plan]:
     """The audited plan, with the folder claimed for it."""
     study, warnings = _load(given, overrides)
-    task = load_task(study.data)
+    task = _load_task(study)
     _validate_out(study, folder)
     with folder.claimed(on_wait=partial(display.say, f"Waiting for another command to leave {folder.path}.")):
         display.say("Checking the data and the candidates.")
         plan = _without_errors(_plan(study, task, folder, warnings))
-        if plan.metric_reason:
-            display.say(f"Scoring with {plan.metric.name}: {plan.metric_reason}")
+        if not study.metric:
+            display.say(f"Scoring with {plan.metric.name}: {task.metric_reason}")
         for problem in plan.problems:
             display.warn(problem.message)
         yield plan
@@ -181,63 +182,61 @@ def _load(given: StudyLike, overrides: Iterable[str]) -> tuple[Study, tuple[Prob
     return fit_columns(study) if is_metamathqa_study(given) else study, ()
 
 
-def _plan(study: Study, task: Task, folder: StudyFolder, warnings: tuple[Problem, ...]) -> "Plan":
-    # This loads torch, which takes seconds that a misspelt key or column should not wait for.
-    from tuneoff.study.plan import make_plan
+def _load_task(study: Study) -> Task:
+    data = study.data
+    needs_prompts = data.train or study.model or not all(each.outputs for each in study.candidates)
+    if not needs_prompts and data.prompt is None and (data.target or data.references):
+        data = data.model_copy(update={"prompt": ""})
+    return load_task(data)
 
+
+def _plan(study: Study, task: Task, folder: StudyFolder, warnings: tuple[Problem, ...]) -> Plan:
     plan = make_plan(study, task, folder)
     return replace(plan, problems=tuple(dict.fromkeys(warnings + plan.problems)))
 
 
-def _without_errors(plan: "Plan") -> "Plan":
+def _without_errors(plan: Plan) -> Plan:
     if errors := [problem.message for problem in plan.problems if problem.level == "error"]:
         raise InputError("\n".join(errors))
     return plan
 
 
-def _launcher(plan: "Plan", ray: str | None) -> AbstractContextManager[Launcher]:
+def _launcher(plan: Plan, ray: str | None) -> AbstractContextManager[Launcher]:
     hang_seconds = plan.study.hang_seconds
     return (
-        ClusterLauncher(ray, hang_seconds, plan.metric) if ray else nullcontext(LocalLauncher(hang_seconds))
+        ClusterLauncher(ray, hang_seconds, plan.metrics) if ray else nullcontext(LocalLauncher(hang_seconds))
     )
 
 
-def _scheduler(plan: "Plan", folder: StudyFolder, display: Display, retry_failed: bool = False) -> Scheduler:
+def _scheduler(plan: Plan, folder: StudyFolder, display: Display, retry_failed: bool = False) -> Scheduler:
+    def size(spec: JobSpec) -> float:
+        return Durations.relative(spec, plan.tokens[spec.tokens.folder]).job(spec) if spec.tokens else 0
+
     migrate(folder, plan.tokens.values())
-    display.time_left = TimeLeft(
-        lambda spec: Durations.relative(spec, plan.tokens[spec.token_files.folder]).job(spec)
-    )
-    return Scheduler(Store(folder), plan.metric, display, retry_failed=retry_failed)
+    display.time_left = TimeLeft(size)
+    scheduler = Scheduler(Store(folder), plan, display, retry_failed=retry_failed)
+    refresh(next_jobs(plan, scheduler.store).done, plan.metrics, scheduler)
+    return scheduler
 
 
-def _wrap_up(plan: "Plan", scheduler: Scheduler, prune: bool) -> None:
-    """Bring the finished runs up to date: their scores, their tokens, and the weights that stay."""
-    store, display = scheduler.store, scheduler.display
-    runs = [spec for spec in next_jobs(plan, store) if isinstance(spec, RunSpec)]
-    done = {store.folder(run): run for run in runs if store.result(run).status == "done"}
-    if scores_have_drifted(done, [plan.metric]):
-        display.say("The scorer no longer gives the stored scores, so all outputs are scored again.")
-        for run in done.values():
-            scheduler.score(run)
-    for folder, run in done.items():
-        folder.clear_scores(run.metric)
-        if (stored := folder.read_run_spec()).tokens != run.tokens:
-            folder.write_spec(stored.model_copy(update={"tokens": run.tokens}))
-    (prune_weights if prune else discard_weights)(plan, store, display)
-    mention_unwanted_weights(plan, store, display)
+def _wrap_up(lineup: Lineup, display: Display, prune: bool) -> None:
+    redescribe(lineup.done)
+    (prune_weights if prune else discard_weights)(lineup, display)
+    mention_unwanted_weights(lineup, display)
 
 
-def _within_budget(plan: "Plan", seconds: float, scheduler: Scheduler, launcher: Launcher) -> "Plan":
+def _within_budget(plan: Plan, seconds: float, scheduler: Scheduler, launcher: Launcher) -> Plan:
+    if not plan.trained:
+        raise InputError("--budget: this study trains nothing, so there is nothing to cut. Leave it out.")
     forecaster, spent = profile(plan, scheduler, launcher)
     require_timings(plan, scheduler.store)
     study, given_up = fit(plan, forecaster, seconds, spent)
     if given_up is None:
-        needed = format_duration(forecaster.forecast().seconds)
-        scheduler.display.say(f"The whole study fits: it needs about {needed}.")
+        scheduler.display.say(f"The whole study fits: it needs {forecaster.forecast().duration}.")
         return plan
     scheduler.display.warn(given_up)
     warnings = (Problem("warning", given_up), *plan.problems)
-    return _without_errors(_plan(study, load_task(study.data), scheduler.store.study, warnings))
+    return _without_errors(_plan(study, _load_task(study), scheduler.store.study, warnings))
 
 
 def _command(

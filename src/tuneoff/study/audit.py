@@ -1,22 +1,24 @@
 """What `check` finds, as one document."""
 
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tuneoff.compare import smallest_visible_difference
-from tuneoff.spec import SplitName
+from tuneoff.spec import Candidate, SplitName
+from tuneoff.spec.candidate import Kind
 from tuneoff.study.forecast.forecaster import Forecast
+from tuneoff.study.plan import CandidatePlan, Plan, ReadyPlan
 from tuneoff.tasks import Problem
 from tuneoff.tasks.audit import ShownExample, SplitSummary
 
-if TYPE_CHECKING:
-    from tuneoff.study.plan import CandidatePlan, Plan
+_RIGHT_OR_WRONG = ("exact", "number", "math", "json")
 
 
 @dataclass(frozen=True)
 class CandidateAudit:
     name: str
     valid: bool
+    kind: Kind = "trained"
     peft_type: str | None = None
     dtype: str | None = None
     steps: int | None = None
@@ -30,10 +32,13 @@ class CandidateAudit:
 class Audit:
     problems: tuple[Problem, ...]
     splits: dict[SplitName, SplitSummary] = field(default_factory=dict)
+    """Empty where no model runs here, or there are no training rows."""
+    test_rows: int | None = None
     columns: dict[str, str] = field(default_factory=dict)
     """What each column of the training data is used as."""
     examples: tuple[ShownExample, ...] = ()
     candidates: tuple[CandidateAudit, ...] = ()
+    baselines: tuple[str, ...] = ()
     metric: str | None = None
     metric_reason: str | None = None
     max_new_tokens: int | None = None
@@ -49,25 +54,30 @@ class Audit:
         return asdict(self)
 
 
-def audit_of(plan: "Plan") -> Audit:
+def audit_of(plan: Plan) -> Audit:
     metric, valid = plan.metric, {candidate.name: candidate for candidate in plan.candidates}
-    test_rows = plan.data.splits["test"].rows
+    test_rows = len(plan.task.splits["test"])
+    limits = (each.run.predict.generate.max_new_tokens for each in (*plan.baselines, *plan.candidates))
     return Audit(
         problems=plan.problems,
-        splits=plan.data.splits,
-        columns=plan.columns,
-        examples=tuple(plan.data.examples),
-        candidates=tuple(_candidate_audit(each.name, valid.get(each.name)) for each in plan.study.candidates),
+        splits=plan.data.splits if plan.data else {},
+        test_rows=test_rows,
+        columns=plan.task.columns,
+        examples=tuple(plan.data.examples) if plan.data else (),
+        candidates=tuple(_candidate_audit(each, valid.get(each.name)) for each in plan.study.candidates),
+        baselines=tuple(each.name for each in plan.baselines),
         metric=metric.name,
-        metric_reason=plan.metric_reason,
-        max_new_tokens=plan.untrained.predict.generate.max_new_tokens,
-        smallest_difference=smallest_visible_difference(test_rows) if metric.higher_is_better else None,
+        metric_reason=None if plan.study.metric else plan.task.metric_reason,
+        max_new_tokens=next(filter(None, limits), None),
+        smallest_difference=smallest_visible_difference(test_rows)
+        if metric.name in _RIGHT_OR_WRONG
+        else None,
     )
 
 
-def _candidate_audit(name: str, plan: "CandidatePlan | None") -> CandidateAudit:
-    if plan is None:
-        return CandidateAudit(name, valid=False)
+def _candidate_audit(candidate: Candidate, plan: CandidatePlan | None) -> CandidateAudit:
+    if plan is None or isinstance(plan, ReadyPlan):
+        return CandidateAudit(candidate.name, valid=plan is not None, kind=candidate.kind)
     return CandidateAudit(
         plan.name,
         valid=True,

@@ -12,8 +12,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from tuneoff.errors import listed
 from tuneoff.report import format_duration, printable
-from tuneoff.spec import JobSpec, RunSpec
+from tuneoff.spec import JobSpec, RunSpec, Study
 from tuneoff.store import Progress, Result
 from tuneoff.study.forecast.time_left import TimeLeft
 
@@ -37,6 +38,8 @@ class Display:
         self._waiting: list[JobSpec] = []
         self._titles: dict[str, str] = {}
         self._shown_at = time.monotonic()
+        self._round = 0
+        self._may_add_seeds = False
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -53,6 +56,15 @@ class Display:
 
     def warn(self, message: str) -> None:
         self.say(f"Warning: {message}", "yellow")
+
+    def show_race(self, seeds: Mapping[str, int], study: Study) -> None:
+        """Say who runs on, once the candidates have come to a new round with so many seeds."""
+        most = max(seeds.values(), default=0)
+        self._may_add_seeds = most < len(study.possible_seeds)
+        if most > max(self._round, study.certain_seeds):
+            contenders = listed([name for name, count in seeds.items() if count == most])
+            self.say(f"Not decided after {most - 1} seeds. The race goes on with {contenders}.")
+        self._round = most
 
     def expect(self, waiting: Sequence[JobSpec]) -> None:
         self._waiting = list(waiting)
@@ -78,7 +90,8 @@ class Display:
             return
         self._shown_at = time.monotonic()
         seconds = self.time_left.seconds_left(self._waiting)
-        left = "" if seconds is None else f"about {format_duration(max(round(seconds, -1), 5))} left in all"
+        until = "until the next look at the race" if self._may_add_seeds else "in all"
+        left = "" if seconds is None else f"about {format_duration(max(round(seconds, -1), 5))} left {until}"
         shown = {self._titles[run_id]: now for run_id, now in islice(by_run_id.items(), _MOST_LINES)}
         if not live:
             self.say(

@@ -6,32 +6,39 @@ from contextlib import contextmanager, suppress
 
 from tuneoff.errors import InputError
 from tuneoff.files import why_unwritable
-from tuneoff.jobs.score import load_metric, score_run
+from tuneoff.jobs.score import score_run
+from tuneoff.sources import answer
 from tuneoff.spec import JobSpec, RunSpec
-from tuneoff.store import AWAITED, JobFolder, Store
+from tuneoff.store import AWAITED, JobFolder, Progress, Store
 from tuneoff.study.launch import Launcher, Worker
+from tuneoff.study.plan import Plan
 from tuneoff.study.progress import Display
 from tuneoff.study.sink_warnings import SinkWarnings
-from tuneoff.tasks import Metric
+from tuneoff.study.uncut import cut_stored_outputs
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 30
 
 
 class Scheduler:
-    """Tries each job at most once. `metric` scores the runs that need no worker."""
+    """Tries each job at most once. What needs no model, it does itself."""
 
-    def __init__(self, store: Store, metric: Metric, display: Display, *, retry_failed: bool = False) -> None:
+    def __init__(self, store: Store, plan: Plan, display: Display, *, retry_failed: bool = False) -> None:
         self.store = store
         self.started: list[JobSpec] = []
-        """The jobs that were given a worker."""
+        """The jobs that were given a worker, or were answered here."""
         self.scored = 0
         """How many runs only had to be scored."""
-        self._metric = metric
+        self._metrics = plan.metrics
+        self._ready = {run.id: each for each in plan.ready for run in each.runs}
         self.display = display
         self._retry_failed = retry_failed
         self._tried: set[str] = set()
         self._workers: dict[Worker, tuple[JobSpec, SinkWarnings]] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._workers)
 
     def unfinished(self, specs: Iterable[JobSpec]) -> list[JobSpec]:
         """The jobs still to try, each once: two candidates with the same settings share theirs."""
@@ -59,19 +66,40 @@ class Scheduler:
         """The run's folder, unless what is stored settles the run without a worker."""
         folder = self.store.prepare(spec)
         if folder.read_result().status == "pending":
-            if folder.missing_stages(spec):
+            if "predict" in folder.missing_stages(spec):
+                cut_stored_outputs(spec, self.store)
+            if not folder.missing_stages(spec):
+                self.score(spec)
+            elif spec.tokens:
                 return folder
-            self.score(spec)
+            else:
+                self._answer(spec, folder)
         self._tried.add(spec.id)
         self.display.skip(spec)
         self._stop_at_bad_input(spec)
         return None
 
+    def _answer(self, spec: RunSpec, folder: JobFolder) -> None:
+        """Carry out a run that needs no model, in this process."""
+        ready = self._ready[spec.id]
+        self.started.append(spec)
+        self.display.start(spec)
+
+        def advance(done: int, total: int) -> None:
+            self.display.update({spec.id: Progress(phase="test", done=done, total=total)})
+
+        outputs = ready.outputs[spec.seed] if ready.outputs else None
+        result = answer(spec, ready.task, folder, advance, outputs)
+        if result.status == "done":
+            folder.write_stage(spec, "predict", result)
+            result = score_run(spec, folder, self._metrics)
+        folder.write_result(result)
+        self.display.finish(spec, result)
+
     def score(self, spec: RunSpec) -> None:
         """Score a run whose predictions are stored, in this process."""
         folder = self.store.prepare(spec)
-        metrics = [self._metric, *map(load_metric, spec.other_metrics)]
-        folder.write_result(score_run(spec, folder, metrics))
+        folder.write_result(score_run(spec, folder, self._metrics))
         self.scored += 1
 
     def start(self, specs: Sequence[JobSpec], launcher: Launcher, later: Sequence[JobSpec] = ()) -> bool:
@@ -118,7 +146,7 @@ class Scheduler:
         if result.bad_input and result.status == "canceled":
             reason = why_unwritable(OSError(result.cause))
             raise self.store.study.unwritable(reason) if reason else InputError(str(result.cause))
-        if result.bad_input and spec.training is None:
+        if result.bad_input and isinstance(spec, RunSpec) and spec.baseline:
             # No job should be remembered as failed once the fault is mended.
             for other in [spec, *self.started]:
                 if self.store.result(other).cause == result.cause:

@@ -14,11 +14,15 @@ _END_OF_NUMBER = re.compile(r"(?<=\d)(?!\d)")
 _ANSWER_CHARACTERS = 40
 
 
-def clusters(examples: Sequence[Example]) -> list[int]:
-    """A number for each example, shared by all that are related, directly or through others."""
+def clusters(examples: Sequence[Example], *, duplicates: bool = True) -> list[int]:
+    """A number for each example, shared by all that are related, directly or through others.
+
+    Without `duplicates`, only groups and conversations relate: two people may well ask the same.
+    """
     questions = _questions(examples)
     first: dict[str, int] = {}
-    parents = [first.setdefault(question, at) for at, question in enumerate(questions)]
+    firsts = [first.setdefault(question, at) for at, question in enumerate(questions)]
+    parents = firsts if duplicates else list(range(len(examples)))
 
     def root(at: int) -> int:
         while parents[at] != at:

@@ -41,6 +41,14 @@ class LoadedSource:
         return self.reader.columns
 
 
+def load_sources(data: DataSettings) -> dict[SplitName, LoadedSource]:
+    """Read the splits that are given. The first, as a rule `train`, decides how all are read."""
+    loaded: dict[SplitName, LoadedSource] = {}
+    for name, source in data.sources.items():
+        loaded[name] = load_source(source, name, data, like=next(iter(loaded.values()), None))
+    return loaded
+
+
 def load_source(
     source: Source, split: SplitName, data: DataSettings, like: LoadedSource | None = None
 ) -> LoadedSource:

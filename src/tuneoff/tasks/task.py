@@ -1,8 +1,10 @@
 """The `data` section of a study becomes three splits of examples."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from operator import not_
 from pathlib import Path
@@ -16,7 +18,8 @@ from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.reading import describe_source
 from tuneoff.tasks.related import repeats
 from tuneoff.tasks.scoring import are_labels, choose_metric
-from tuneoff.tasks.source import LoadedSource, load_source
+from tuneoff.tasks.scoring.reasoning import without_thinking
+from tuneoff.tasks.source import LoadedSource, load_sources
 from tuneoff.tasks.splits import MOST_DEFAULT_ROWS, hold_out, sample
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
@@ -43,7 +46,7 @@ class Task:
     default_metric: str
     metric_reason: str
     labels: tuple[str, ...]
-    """The distinct references of all sources, where they are labels."""
+    """The distinct answers of all sources, where they are labels."""
     digests: dict[SplitName, str]
     """A hash of each split's examples, which is the same for any file that holds them."""
     sources: dict[SplitName, dict[str, Any]]
@@ -53,15 +56,41 @@ class Task:
     overlaps: tuple[str, ...]
     """How many rows of a given split repeated those of another, and what became of them."""
 
+    def with_splits(self, **splits: Sequence[Example]) -> "Task":
+        """The task with other examples in these splits."""
+        new = {name: splits[name] for name in SPLITS if name in splits}
+        sources = {
+            name: self.sources.get(name, self.sources["test"]) | {"rows": len(new[name])} for name in new
+        }
+        return replace(
+            self,
+            splits=self.splits | new,
+            digests=self.digests | {name: _digest(examples) for name, examples in new.items()},
+            sources=self.sources | sources,
+        )
+
+    @cached_property
+    def rows_digest(self) -> str:
+        """A hash of the test rows and their answers, which no prompt changes."""
+        rows = [[each.id, each.reference, each.alternatives, each.fields] for each in self.splits["test"]]
+        return hashlib.sha256(json.dumps(rows, default=str).encode()).hexdigest()
+
+    @cached_property
+    def has_bare_labels(self) -> bool:
+        """Whether the targets are labels and nothing else, such as reasoning before them."""
+        return set(self.labels).issuperset(
+            each.reference for each in self.splits["train"] or self.splits["test"]
+        )
+
+    @cached_property
+    def has_one_line_targets(self) -> bool:
+        """Whether no training target has a line break. Without training rows, the test's stand in."""
+        return not any("\n" in each.reference for each in self.splits["train"] or self.splits["test"])
+
 
 def load_task(data: DataSettings) -> Task:
-    given: dict[SplitName, Source] = {name: source for name in SPLITS if (source := getattr(data, name))}
-    first = next(iter(given))
-    train = load_source(given[first], first, data)
-    loaded = {
-        name: train if name == first else load_source(source, name, data, like=train)
-        for name, source in given.items()
-    }
+    given, loaded = data.sources, load_sources(data)
+    first, train = next(iter(loaded.items()))
     whole = {name: each.examples for name, each in loaded.items()}
     notes = [note for each in loaded.values() for note in each.notes]
     whole, overlaps = _without_overlap(whole, data)
@@ -84,7 +113,7 @@ def load_task(data: DataSettings) -> Task:
         | {"rows_left_out": left_out[name]}
         for name, each in loaded.items()
     }
-    metric, reason = choose_metric(train.examples, plain_text=train.format == PLAIN_TEXT)
+    metric, reason = choose_metric(train.examples, plain_text=bool(data.train) and train.format == PLAIN_TEXT)
     return Task(
         splits={name: splits[name] for name in SPLITS},
         format=train.format,
@@ -112,9 +141,14 @@ def cite(ids: Sequence[str], split: SplitName) -> str:
 
 
 def _labels(train: Sequence[Example], sources: Iterable[LoadedSource]) -> tuple[str, ...]:
-    if not are_labels([example.reference for example in train]):
+    if not are_labels([answer_of(example) for example in train]):
         return ()
-    return tuple(sorted({example.reference for source in sources for example in source.examples}))
+    return tuple(sorted({answer_of(example) for source in sources for example in source.examples}))
+
+
+def answer_of(example: Example) -> str:
+    """An example's reference, without any reasoning before it."""
+    return without_thinking(example.reference).strip()
 
 
 def _without_overlap(given: Splits, data: DataSettings) -> tuple[Splits, list[str]]:

@@ -50,9 +50,12 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
     (package / "scorer.py").write_text(
         "from . import scale\ndef length(output, reference):\n    return len(output) / scale.SCALE\n"
     )
+    (tmp_path / "by_row.py").write_text(
+        "def words(output, reference, row):\n    return len(row['text'].split())\n"
+    )
     settings = study(
         train={"lr": [1e-3, 1e-2], "steps": 5},
-        metric=f"{package}/scorer.py:length",
+        metric=[f"{package}/scorer.py:length", f"{tmp_path}/by_row.py:words"],
         forgetting={"passages": 2},
     )
     local = run_study(settings, tmp_path / "local")
@@ -65,7 +68,7 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
     assert status == 0, said
     for key in ("score", "lr", "forgetting"):
         assert printed["candidates"][0][key] == pytest.approx(local.to_dict()["candidates"][0][key])
-    assert printed["baseline"]["score"] == local.to_dict()["baseline"]["score"]
+    assert printed["baseline"]["scores"] == local.to_dict()["baseline"]["scores"]
     assert same_weights(*final_runs(printed), *final_runs(local))
     on_the_node = next(read_jsonl(final_runs(printed)[0].metrics))["settings"]
     assert on_the_node["model"]["name"] != settings["model"]["name"]

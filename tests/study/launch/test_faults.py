@@ -192,7 +192,7 @@ def kill_at_random(arguments, out, kills, draw):
 
 @pytest.mark.parametrize(
     ("kills", "candidates", "seeds"),
-    [(2, ["adalora"], 1), pytest.param(30, ["adalora", "full"], 2, marks=pytest.mark.full)],
+    [(2, ["adalora"], 1), pytest.param(30, ["adalora", "full"], {"max": 4}, marks=pytest.mark.full)],
 )
 def test_a_study_killed_at_random_ends_like_an_unbroken_one(
     study, tmp_path, workers_here, kills, candidates, seeds

@@ -14,7 +14,7 @@ from tuneoff.jobs.execute import execute
 from tuneoff.spec import load_study
 from tuneoff.spec.section import merge
 from tuneoff.store import JobFolder, Store, StudyFolder
-from tuneoff.study.plan import make_plan
+from tuneoff.study.planning import make_plan
 from tuneoff.tasks import load_task
 
 _ROWS = 60

@@ -4,15 +4,12 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tuneoff.errors import InputError
 from tuneoff.report import format_duration
-from tuneoff.spec import Candidate, Options, Study
+from tuneoff.spec import FIRST_SEEDS, Candidate, Options, Race, Study
 from tuneoff.study.forecast.forecaster import Cuts, Forecaster
-
-if TYPE_CHECKING:
-    from tuneoff.study.plan import CandidatePlan, Plan
+from tuneoff.study.plan import CandidatePlan, Plan, TrainedPlan
 
 # A forecast can be short, and a search may widen.
 _PLANNED_SHARE = 0.85
@@ -35,11 +32,14 @@ def parse_duration(given: str | float) -> float:
     return seconds
 
 
-def fit(plan: "Plan", forecaster: Forecaster, budget: float, spent: float) -> tuple[Study, str | None]:
-    """Cut the study to the budget, of which `spent` is gone. Returns it, and a sentence on any cuts."""
+def fit(plan: Plan, forecaster: Forecaster, budget: float, spent: float) -> tuple[Study, str | None]:
+    """Cut the study to the budget, of which `spent` is gone. Returns it, and a sentence on any cuts.
+
+    A race must fit even if it drops nobody, so its cap is the first thing to go down.
+    """
     whole = forecaster.whole
-    for cuts in _ever_deeper(whole, min(candidate.training.steps for candidate in plan.candidates)):
-        needed = spent + forecaster.forecast(cuts).seconds / _PLANNED_SHARE
+    for cuts in _ever_deeper(whole, min(candidate.training.steps for candidate in plan.trained)):
+        needed = spent + forecaster.forecast(cuts).most_seconds / _PLANNED_SHARE
         if needed <= budget:
             break
     else:
@@ -50,9 +50,8 @@ def fit(plan: "Plan", forecaster: Forecaster, budget: float, spent: float) -> tu
         )
     if not (given_up := _describe(cuts, plan, whole)):
         return plan.study, None
-    full = format_duration(forecaster.forecast().seconds)
     return _cut(plan, cuts, whole), (
-        f"To fit in {format_duration(budget)}, where the whole study needs about {full}, "
+        f"To fit in {format_duration(budget)}, where the whole study needs {forecaster.forecast().duration}, "
         f"every candidate had {given_up}."
     )
 
@@ -77,16 +76,17 @@ def _ever_deeper(cuts: Cuts, shortest: int) -> Iterator[Cuts]:
     yield from down_to(seeds=2, rows=min(fewest_rows, _FEWEST_TEST_ROWS // 4), share=0.05)
 
 
-def _describe(cuts: Cuts, plan: "Plan", whole: Cuts) -> str:
-    planned = {candidate.training.steps for candidate in plan.candidates}
+def _describe(cuts: Cuts, plan: Plan, whole: Cuts) -> str:
+    planned = {candidate.training.steps for candidate in plan.trained}
     steps = (
         f"{cuts.steps(min(planned)):,} of {min(planned):,} steps"
         if len(planned) == 1
         else f"{cuts.step_share:.0%} of its steps"
     )
-    searched = any(candidate.search for candidate in plan.candidates)
+    searched = any(candidate.search for candidate in plan.trained)
+    at_most = "at most " if cuts.seeds > plan.study.certain_seeds else ""
     parts = {
-        f"{cuts.seeds} of {whole.seeds} seeds": cuts.seeds < whole.seeds,
+        f"{at_most}{cuts.seeds} of {whole.seeds} seeds": cuts.seeds < whole.seeds,
         f"{cuts.test_rows:,} of {whole.test_rows:,} test rows": cuts.test_rows < whole.test_rows,
         steps: cuts.step_share < 1,
         "an untuned learning rate in place of a search": searched and not cuts.search,
@@ -94,17 +94,19 @@ def _describe(cuts: Cuts, plan: "Plan", whole: Cuts) -> str:
     return ", ".join(part for part, was_cut in parts.items() if was_cut)
 
 
-def _cut(plan: "Plan", cuts: Cuts, whole: Cuts) -> Study:
+def _cut(plan: Plan, cuts: Cuts, whole: Cuts) -> Study:
     study, data = plan.study, plan.study.data
     if cuts.test_rows < whole.test_rows:
         data = data.model_copy(update={"limit": data.limit.model_copy(update={"test": cuts.test_rows})})
     candidates = tuple(map(_cut_candidate, study.candidates, plan.candidates, [cuts] * len(plan.candidates)))
-    return study.model_copy(
-        update={"seeds": study.possible_seeds[: cuts.seeds], "data": data, "candidates": candidates}
-    )
+    still_races = isinstance(study.seeds, Race) and cuts.seeds >= FIRST_SEEDS
+    seeds = Race(max=cuts.seeds) if still_races else study.possible_seeds[: cuts.seeds]
+    return study.model_copy(update={"seeds": seeds, "data": data, "candidates": candidates})
 
 
-def _cut_candidate(candidate: Candidate, planned: "CandidatePlan", cuts: Cuts) -> Candidate:
+def _cut_candidate(candidate: Candidate, planned: CandidatePlan, cuts: Cuts) -> Candidate:
+    if not isinstance(planned, TrainedPlan):
+        return candidate
     spec = planned.training
     train: Options = {} if cuts.search else {"lr": spec.lr}
     if cuts.step_share < 1:

@@ -1,24 +1,24 @@
 """Have workers time each candidate, for a forecast."""
 
-from typing import TYPE_CHECKING
+from functools import partial
 
 from tuneoff.errors import InputError
 from tuneoff.files import digest
+from tuneoff.sources import time_endpoint
+from tuneoff.spec import Endpoint
 from tuneoff.store import Store
 from tuneoff.study.forecast.forecaster import Forecaster
 from tuneoff.study.launch import Launcher
+from tuneoff.study.plan import Plan
 from tuneoff.study.scheduler import Scheduler
 
-if TYPE_CHECKING:
-    from tuneoff.study.plan import Plan
 
-
-def profile(plan: "Plan", scheduler: Scheduler, launcher: Launcher) -> tuple[Forecaster, float]:
+def profile(plan: Plan, scheduler: Scheduler, launcher: Launcher) -> tuple[Forecaster, float]:
     """Time each candidate, and return a forecaster and the seconds that this took.
 
     The timings are stored, so a study that resumes is cut to its budget the same way.
     """
-    specs, study = [candidate.profile for candidate in plan.candidates], scheduler.store.study
+    specs, study = [candidate.profile for candidate in plan.trained], scheduler.store.study
     at_once = study.first_capacity(
         digest([spec.id for spec in specs])[:16], launcher.capacity(plan.most_processes)
     )
@@ -30,12 +30,17 @@ def profile(plan: "Plan", scheduler: Scheduler, launcher: Launcher) -> tuple[For
         (each.total_seconds or 0) + (each.timings.start_seconds if each.timings else 0)
         for each in results.values()
     )
-    return Forecaster(plan, results, study, at_once), seconds / min(at_once, len(specs))
+    endpoints = {
+        each.name: study.first_seconds(each.run.id, partial(time_endpoint, each.run, each.task, study))
+        for each in plan.ready
+        if isinstance(each.run.source, Endpoint)
+    }
+    return Forecaster(plan, results, study, at_once, endpoints), seconds / min(at_once, len(specs) or 1)
 
 
-def require_timings(plan: "Plan", store: Store) -> None:
+def require_timings(plan: Plan, store: Store) -> None:
     """Raise if a candidate failed before it was timed, since a budget would take it to be free."""
-    for spec in (candidate.profile for candidate in plan.candidates):
+    for spec in (candidate.profile for candidate in plan.trained):
         if (result := store.result(spec)).status in ("failed", "canceled"):
             store.prepare(spec)
             raise InputError(

@@ -5,14 +5,14 @@ import os
 import platform
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from tuneoff import __version__
 from tuneoff.errors import InputError, import_extra
 from tuneoff.files import remove, why_unwritable
-from tuneoff.spec import JobSpec, RunSpec, SearchSpec
+from tuneoff.spec import Adapter, JobSpec, RunSpec, SearchSpec
 from tuneoff.store import JobFolder, Progress, Result, StudyFolder
 from tuneoff.study.launch.interface import INTERRUPTED, Worker
 from tuneoff.study.launch.local import LocalLauncher
@@ -27,12 +27,12 @@ _POLL_SECONDS = 0.2
 class ClusterLauncher:
     """Connected within its `with` block."""
 
-    def __init__(self, address: str, hang_seconds: float, metric: Metric) -> None:
+    def __init__(self, address: str, hang_seconds: float, metrics: Sequence[Metric]) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = import_extra("ray", "ray")
         self._address = address
         self._hang_seconds = hang_seconds
-        self._metric = metric
+        self._metrics = metrics
         self._sent: dict[object, Any] = {}
 
     def __enter__(self) -> Self:
@@ -58,24 +58,30 @@ class ClusterLauncher:
     def start(self, spec: JobSpec, folder: JobFolder) -> Worker:
         """Ray keeps the queue, so that a cluster that can grow sees the demand."""
         resource, amount = self._demand(spec.processes)
-        study, scorer_name = StudyFolder.around(folder), None
+        study, scorer_names = StudyFolder.around(folder), {}
         inputs = {"tokens": self._send(study.data(spec.token_files.folder)), "job": pack(folder.path)}
+        shared = [study.items(spec.items)] if spec.items else []
         if not isinstance(spec, SearchSpec) and spec.general_text:
-            inputs["data"] = self._send(study.path / "data", [study.general_text(spec.general_text)])
-        if (model := Path(spec.pretrained.model.name)).is_absolute():
-            inputs["model"] = self._send(model, sorted(model.iterdir()))
-        if (scorer := Path(self._metric.name.rpartition(":")[0])).suffix == ".py":
-            # From above any package that holds it, since its modules' names are part of its fingerprint.
-            root = next(folder for folder in scorer.parents if not (folder / "__init__.py").exists())
-            files = {
-                *scorer.parent.glob("*.py"),
-                *(each for each in self._metric.files if root in each.parents),
-            }
-            inputs["scorer"] = self._send(root, sorted(files))
-            scorer_name = f"{scorer.relative_to(root).as_posix()}:{self._metric.name.rpartition(':')[2]}"
+            shared.append(study.general_text(spec.general_text))
+        inputs["data"] = self._send(study.path / "data", shared)
+        adapter = spec.source.adapter if isinstance(spec.source, Adapter) else ""
+        for name, path in {"model": Path(spec.pretrained.model.name), "adapter": Path(adapter)}.items():
+            if path.is_absolute():
+                inputs[name] = self._send(path, sorted(path.iterdir()))
+        for place, metric in enumerate(self._metrics):
+            file, _, function = metric.name.rpartition(":")
+            if (scorer := Path(file)).suffix == ".py":
+                # From above any package that holds it, since its modules' names are part of its fingerprint.
+                root = next(folder for folder in scorer.parents if not (folder / "__init__.py").exists())
+                files = {
+                    *scorer.parent.glob("*.py"),
+                    *(each for each in metric.files if root in each.parents),
+                }
+                inputs[f"scorer-{place}"] = self._send(root, sorted(files))
+                scorer_names[metric.name] = f"scorer-{place}/{scorer.relative_to(root).as_posix()}:{function}"
         task = self._ray.remote(max_retries=_RETRIES, **{f"num_{resource.lower()}s": amount})(run_on_node)
         reference = task.options(name=spec.label).remote(
-            __version__, self._hang_seconds, scorer_name, **inputs
+            __version__, self._hang_seconds, scorer_names, **inputs
         )
         return _Task(self._ray, reference, folder)
 
@@ -151,7 +157,13 @@ def _first_line(error: BaseException) -> str:
 
 
 def run_on_node(
-    version: str, hang_seconds: float, scorer_name: str | None, *, tokens: Files, job: Files, **others: Files
+    version: str,
+    hang_seconds: float,
+    scorer_names: dict[str, str],
+    *,
+    tokens: Files,
+    job: Files,
+    **others: Files,
 ) -> Files:
     """The Ray task: lay out a study's folder for this one run, start its worker, and send the run back."""
     if version != __version__:
@@ -166,7 +178,7 @@ def run_on_node(
         unpack(tokens, study.data(spec.token_files.folder))
         for name, files in others.items():
             unpack(files, study.path / name)
-        folder.reset(spec := _relocated(spec, study.path, scorer_name))
+        folder.reset(spec := _relocated(spec, study.path, scorer_names))
         trains = isinstance(spec, RunSpec) and "train" in folder.missing_stages(spec)
         worker = LocalLauncher(hang_seconds).start(spec, folder)
         assert worker, "Ray gave this task its devices"
@@ -182,12 +194,17 @@ def run_on_node(
         return pack(folder.path)
 
 
-def _relocated(spec: JobSpec, folder: Path, scorer_name: str | None) -> JobSpec:
+def _relocated(spec: JobSpec, folder: Path, scorer_names: dict[str, str]) -> JobSpec:
     """Point the spec at the copies that came with it. Paths are no part of its id."""
     fields = spec.model_dump()
     if (folder / "model").is_dir():
         fields["source"]["model"]["name"] = str(folder / "model")
-    for scored in (fields, fields["source"].get("validation")) if scorer_name else ():
-        if metric := scored and scored.get("metric"):
-            metric["name"] = f"{folder / 'scorer'}/{scorer_name}"
+    if (folder / "adapter").is_dir():
+        fields["source"]["adapter"] = str(folder / "adapter")
+    validation = fields["source"].get("validation") or {}
+    for metric in filter(
+        None, [fields.get("metric"), validation.get("metric"), *fields.get("other_metrics", ())]
+    ):
+        if metric["name"] in scorer_names:
+            metric["name"] = f"{folder}/{scorer_names[metric['name']]}"
     return spec.model_validate(fields)

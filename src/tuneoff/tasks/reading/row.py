@@ -32,6 +32,8 @@ class Request:
     """Folded names that columns are likely to have. They tell a header from a title above it."""
     notes: list[str] = field(default_factory=list)
     """Where readers write what they guessed or passed over, for the user to see."""
+    keep_blank: bool = False
+    """Whether a blank line is a row with an empty cell, in a table of one column."""
 
     @property
     def path(self) -> Path:

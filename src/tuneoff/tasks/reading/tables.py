@@ -16,9 +16,9 @@ _MOST_TITLE_RECORDS = 20
 
 def name_cells(records: Iterable[Record], request: Request, *, ragged: bool = False) -> Iterator[Row]:
     """The rows under the header. In a `ragged` table a row may end at its last filled cell."""
-    filled = (record for record in records if count_filled(record[1]))
-    sample = list(islice(filled, SAMPLE_RECORDS))
-    if not sample:
+    kept = (record for record in records if request.keep_blank or count_filled(record[1]))
+    head = list(islice(kept, SAMPLE_RECORDS))
+    if not (sample := [record for record in head if count_filled(record[1])]):
         return
     at = find_header([cells for _, cells in sample], request.expected)
     header_place, header = sample[at]
@@ -28,11 +28,11 @@ def name_cells(records: Iterable[Record], request: Request, *, ragged: bool = Fa
     width = max(position for position, name in enumerate(names, start=1) if name)
 
     repeats = 0
-    for place, cells in chain(sample[at + 1 :], filled):
-        if cells == header and width > 1:
-            repeats += 1
+    for place, cells in chain(head[head.index(sample[at]) + 1 :], kept):
+        if width > 1 and (cells == header or (request.keep_blank and not count_filled(cells))):
+            repeats += cells == header
             continue
-        if ragged:
+        if ragged or not cells:
             cells = cells + [""] * (width - len(cells))
         elif len(cells) < width:
             raise InputError(

@@ -15,7 +15,7 @@ def items_of(task: Task) -> Items:
 
 
 def _items(examples: Sequence[Example]) -> dict[str, Item]:
-    numbers = clusters(examples)
+    numbers = clusters(examples, duplicates=False)
     sizes = Counter(numbers)
     first_ids = {number: example.id for number, example in zip(numbers[::-1], examples[::-1], strict=True)}
     return {
