@@ -12,21 +12,23 @@ exactly. Every study is judged by the `Race` that `tuneoff run` and `tuneoff com
 import argparse
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from tuneoff.compare.gaps import Gaps, differences
+from tuneoff.compare.gaps import differences
 from tuneoff.compare.intervals import Sample
-from tuneoff.compare.race import Decision, Race, Round, Runner, leads_of
+from tuneoff.compare.race import Race
 from tuneoff.tasks.scoring.corpus import leave_one_out
 
 MARGIN = 0.03
 CAP = 10
 FIELDS = (2, 10)
+BATCH = 100
 
 
 class Noise(NamedTuple):
@@ -86,52 +88,66 @@ def answers(hurdles: np.ndarray, accuracy: float) -> np.ndarray:
     return hurdles < float(ndtri(accuracy))
 
 
-def race_of(leads: Gaps, seeds: Sequence[int], margin: float = MARGIN) -> Race:
-    return Race([Runner(str(at), count, cost=at) for at, count in enumerate(seeds)], leads, margin)
+def in_batches(studies: Iterable[list[Sample]]) -> Iterator[Race]:
+    """Races that each hold many studies, with all the seeds that those could come to run."""
+    races = (Race.of(samples, MARGIN) for samples in studies)
+    while batch := list(itertools.islice(races, BATCH)):
+        leads = batch[0].leads.map(lambda *tables: np.stack(tables), *(each.leads for each in batch[1:]))
+        yield replace(batch[0], leads=leads, seeds=np.stack([each.seeds for each in batch]))
 
 
-def run_race(leads: Gaps, cap: int = CAP, margin: float = MARGIN) -> tuple[Decision, list[int]]:
-    """Give seeds to those that the rule names, until it names none. Returns each one's seeds too."""
-    seeds = [3] * leads.mean.shape[-1]
-    while (decision := race_of(leads, seeds, margin).decide(cap)).needs_seed:
-        seeds = [count + (str(at) in decision.needs_seed) for at, count in enumerate(seeds)]
-    return decision, seeds
+def among(race: Race, places: Sequence[int]) -> Race:
+    """The race of some of its candidates."""
+    leads = race.leads.map(lambda table: np.ascontiguousarray(table[..., places, :][..., places]))
+    costs, flags = np.arange(len(places)), np.ones(len(places), dtype=bool)
+    return Race(leads, race.margin, race.seeds[:, places], costs, flags, flags)
 
 
-def add_seeds_until_decided(leads: Gaps, cap: int = CAP) -> Round:
-    """What a user ends with who gives everyone two seeds, then three, and so on, until there is a verdict."""
-    looks = (look for seeds in (2, cap) for look in race_of(leads, [seeds] * leads.mean.shape[-1]).rounds)
-    return next(look for look in looks if look.kind != "undecided" or look.seeds == cap)
+def run_race(race: Race) -> Race:
+    """Start with three seeds, and give another to those that the rule names, until it names none."""
+    cap, race = int(race.seeds.max()), replace(race, seeds=np.full_like(race.seeds, 3))
+    while (waiting := race.needs_seed(cap)).any():
+        race = replace(race, seeds=race.seeds + waiting)
+    return race
 
 
-def is_wrong(outcome: Round, truths: Sequence[float]) -> bool:
-    """Whether it names a winner that is not better than all others, or bounds the pick's regret too low."""
-    pick = int(outcome.pick)
-    shortfall = max(truth for at, truth in enumerate(truths) if at != pick) - truths[pick]
-    return shortfall >= 0 if outcome.kind == "winner" else shortfall > outcome.regrets[outcome.pick]
+def is_wrong(race: Race, truths: Sequence[float]) -> np.ndarray:
+    """For each study and round: whether its winner is not better than all others, or its regret too low."""
+    shortfalls = np.array([np.delete(truths, at).max() - truth for at, truth in enumerate(truths)])[
+        race.picks
+    ]
+    regrets = np.take_along_axis(race.regrets, race.picks[..., None], axis=-1)[..., 0]
+    return np.where(race.alive.sum(axis=-1) == 1, shortfalls >= 0, shortfalls > regrets)
 
 
-def count_errors(errors: Counter, leads: Gaps, truths: Sequence[float], cap: int = CAP) -> None:
-    outcomes = {"race": run_race(leads, cap)[0].rounds[-1], "by hand": add_seeds_until_decided(leads, cap)}
-    for way, outcome in outcomes.items():
-        errors[way, len(truths), truths[-1]] += is_wrong(outcome, truths)
+def count_errors(race: Race, truths: Sequence[float]) -> dict[str, int]:
+    """The wrong claims of the race, and of a user who runs 2 seeds, then 3, and so on until it is decided."""
+    looks = replace(race, seeds=np.full_like(race.seeds, 2)), race
+    stops = np.hstack([each.is_decided for each in looks])
+    stops[:, -1] = True
+    by_hand = np.hstack([is_wrong(each, truths) for each in looks])[
+        np.arange(len(stops)), stops.argmax(axis=1)
+    ]
+    return {"race": is_wrong(run_race(race), truths)[:, -1].sum(), "by hand": by_hand.sum()}
 
 
 def error_rates(cell: Cell, studies: int) -> dict[tuple[str, int], float]:
-    """By way of adding seeds and number of candidates: the share of wrong claims, under the worse truth.
+    """By way of adding seeds and number of candidates: the share of wrong claims, under the worst truth.
 
-    The dearest candidate equals the rest, or leads by just over the margin.
+    The dearest candidate equals the rest, leads by just over the margin, or by about an interval's half.
     """
-    errors: Counter = Counter()
-    for *others, last in studies_of(cell, studies):
-        samples = [Sample.of(answers(each, cell.accuracy)) for each in (*others, last)]
-        samples.append(Sample.of(answers(last, cell.accuracy + 1.01 * MARGIN)))
-        leads = leads_of(samples, higher_is_better=True)
-        for field, (at, lead) in itertools.product(FIELDS, [(-2, 0.0), (-1, 1.01 * MARGIN)]):
-            places = np.array([*range(field - 1), at])
-            count_errors(errors, leads[:, places[:, None], places], [0.0] * (field - 1) + [lead])
+    leads = [0.0, 1.01 * MARGIN, min(1.5 / cell.items**0.5, 0.9 * (1 - cell.accuracy))]
+    samples = (
+        [Sample.of(answers(each, cell.accuracy)) for each in others]
+        + [Sample.of(answers(last, cell.accuracy + lead)) for lead in leads]
+        for *others, last in studies_of(cell, studies)
+    )
+    errors = {(field, at): Counter() for field in FIELDS for at in range(-len(leads), 0)}
+    for race in in_batches(samples):
+        for (field, at), counts in errors.items():
+            counts.update(count_errors(among(race, [*range(field - 1), at]), [0] * (field - 1) + [leads[at]]))
     return {
-        (way, field): max(count for key, count in errors.items() if key[:2] == (way, field)) / studies
+        (way, field): max(counts[way] for key, counts in errors.items() if key[0] == field) / studies
         for way in ("race", "by hand")
         for field in FIELDS
     }
@@ -139,12 +155,13 @@ def error_rates(cell: Cell, studies: int) -> dict[tuple[str, int], float]:
 
 def real_error_rates(scores: np.ndarray, items: int, studies: int) -> dict[str, float]:
     """The share of false winners between two disjoint halves of one model's seeds, on random items."""
-    rng, errors, cap = np.random.default_rng(items), Counter(), len(scores) // 2
-    for _ in range(studies):
-        drawn = rng.permutation(scores[:, rng.choice(scores.shape[1], items, replace=False)])
-        leads = leads_of([Sample.of(drawn[:cap]), Sample.of(drawn[cap : 2 * cap])], higher_is_better=True)
-        count_errors(errors, leads, [0.0, 0.0], cap)
-    return {way: count / studies for (way, *_), count in errors.items()}
+    rng, errors = np.random.default_rng(items), Counter()
+    drawn = (
+        rng.permutation(scores[:, rng.choice(scores.shape[1], items, replace=False)]) for _ in range(studies)
+    )
+    for race in in_batches(list(map(Sample.of, np.split(each, 2))) for each in drawn):
+        errors.update(count_errors(race, [0, 0]))
+    return {way: count / studies for way, count in errors.items()}
 
 
 def read_real(file: Path) -> np.ndarray:
@@ -153,13 +170,21 @@ def read_real(file: Path) -> np.ndarray:
 
 def power(cell: Cell, truths: Sequence[float], studies: int) -> dict[str, float]:
     """The mean runs of a race, and how often the best wins, a tie is found, or it stops as futile."""
-    totals: Counter = Counter(runs=0, winner=0, tie=0, futile=0)
-    for hurdles in studies_of(cell, studies, len(truths)):
-        scores = (answers(each, cell.accuracy + truth) for each, truth in zip(hurdles, truths, strict=True))
-        decision, seeds = run_race(leads_of(list(map(Sample.of, scores)), higher_is_better=True))
-        totals.update(runs=sum(seeds), futile=decision.futile)
-        totals[decision.kind] += not is_wrong(decision.rounds[-1], truths)
-    return {key: totals[key] / studies for key in ("runs", "winner", "tie", "futile")}
+    samples = (
+        [Sample.of(answers(each, cell.accuracy + truth)) for each, truth in zip(hurdles, truths, strict=True)]
+        for hurdles in studies_of(cell, studies, len(truths))
+    )
+    totals = Counter()
+    for race in map(run_race, in_batches(samples)):
+        right, alone = (race.is_decided & ~is_wrong(race, truths))[:, -1], race.alive[:, -1].sum(axis=-1) == 1
+        counts = {
+            "runs": race.seeds,
+            "winner": right & alone,
+            "tie": right & ~alone,
+            "futile": race.is_futile(CAP),
+        }
+        totals.update({key: each.sum() for key, each in counts.items()})
+    return {key: total / studies for key, total in totals.items()}
 
 
 def coverage(samples: Iterator[tuple[Sample, Sample]], truths: tuple[float, float]) -> tuple[float, float]:
@@ -235,11 +260,13 @@ def print_power(studies: int) -> None:
 
 def print_coverage(studies: int) -> None:
     print("Coverage of a candidate's own interval, and of a gap's")
-    for items in (100, 300, 1000):
-        print("macro-F1 on {:,} items: {:.1%}, {:.1%}".format(items, *macro_f1_coverage(items, studies)))
+    for items, classes in ((100, 20), (300, 20), (1000, 20), (500, 77)):
+        own, gap = macro_f1_coverage(items, studies, classes)
+        print(f"macro-F1 of {classes} classes on {items:,} items: {own:.1%}, {gap:.1%}")
     for count, told in itertools.product((10, 30, 100), (True, False)):
         how = "" if told else ", taken as independent rows"
-        print("{} groups{}: {:.1%}, {:.1%}".format(count, how, *group_coverage(count, studies, told=told)))
+        own, gap = group_coverage(count, studies, told=told)
+        print(f"{count} groups{how}: {own:.1%}, {gap:.1%}")
 
 
 def main() -> None:

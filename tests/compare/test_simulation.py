@@ -9,7 +9,6 @@ import pytest
 
 from tuneoff.compare import decide
 from tuneoff.compare.intervals import Sample
-from tuneoff.compare.race import leads_of
 
 simulation = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/verdict.py")))
 Cell = simulation.Cell
@@ -58,12 +57,15 @@ def test_simulated_candidates_have_the_accuracy_that_they_are_said_to_have(accur
 
 
 def test_a_simulated_race_ends_as_decide_does_without_the_seeds_that_were_never_run():
+    studies = [
+        list(map(simulation.answers, hurdles, [0.5, 0.4, 0.5 + 0.04 * (number % 3)]))
+        for number, hurdles in enumerate(simulation.studies_of(Cell("modest", 300), 12, candidates=3))
+    ]
+    [race] = map(simulation.run_race, simulation.in_batches(list(map(Sample.of, each)) for each in studies))
     kinds = set()
-    for number, hurdles in enumerate(simulation.studies_of(Cell("modest", 300), 12, candidates=3)):
-        scores = list(map(simulation.answers, hurdles, [0.5, 0.4, 0.5 + 0.04 * (number % 3)]))
-        simulated, seeds = simulation.run_race(leads_of(list(map(Sample.of, scores)), higher_is_better=True))
+    for scores, seeds, picks, regrets in zip(studies, race.seeds, race.picks, race.regrets, strict=True):
         decision = decide({str(at): each[: seeds[at]] for at, each in enumerate(scores)})
-        assert (decision.kind, decision.pick, decision.needs_seed) == (simulated.kind, simulated.pick, ())
-        assert decision.regret == pytest.approx(simulated.regret)
+        assert (decision.pick, decision.needs_seed) == (str(picks[-1]), ())
+        assert decision.regret == pytest.approx(regrets[-1, picks[-1]])
         kinds.add(decision.kind)
     assert kinds == {"winner", "tie", "undecided"}

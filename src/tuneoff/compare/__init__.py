@@ -2,10 +2,10 @@
 
 from tuneoff.compare.api import compare_runs, needs_seed, write_peft_results
 from tuneoff.compare.comparison import CandidateSummary, Comparison, Contender, Preference, Verdict
+from tuneoff.compare.decision import Decision, Round, decide
 from tuneoff.compare.gaps import paired_difference
 from tuneoff.compare.intervals import Interval, score_interval, smallest_visible_difference
 from tuneoff.compare.limits import Limits
-from tuneoff.compare.race import Decision, Round, decide
 
 __all__ = [
     "CandidateSummary",

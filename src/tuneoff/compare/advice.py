@@ -47,7 +47,7 @@ def advise(race: Race, survivors: Sequence[Entry], study: Manifest | None) -> Ad
     factor = next((each for each in _ITEM_FACTORS if race.would_decide(seeds, each)), None)
     bottleneck: Bottleneck = "seeds" if more_seeds else "test_items"
     if more_seeds and factor:
-        items_are_short = race.items_weigh_most or race.decide(seeds + more_seeds).futile
+        items_are_short = race.items_weigh_most or race.is_futile(seeds + more_seeds)
         bottleneck = "test_items" if items_are_short else "seeds"
     elif not (more_seeds or factor):
         both = (

@@ -3,14 +3,15 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 from tuneoff.compare.comparison import COSTS, CandidateSummary, Comparison, Cost, Preference
+from tuneoff.compare.decision import validate_margin
 from tuneoff.compare.evidence import Entry, Evidence
 from tuneoff.compare.gather import candidates_of, gather, under_metric
 from tuneoff.compare.limits import Limits
 from tuneoff.compare.pareto import pareto_front
-from tuneoff.compare.race import validate_margin
 from tuneoff.compare.standings import Standings
 from tuneoff.compare.verdict import verdict_of
 from tuneoff.errors import InputError, listed, suggest
@@ -88,7 +89,7 @@ def compare_runs(
         limits=limits,
         metric_fingerprint=scored_by.fingerprint if scored_by else None,
         baselines=tuple(baselines.values()),
-        race=standings.race.rounds if standings.race else (),
+        race=standings.rounds,
         samples={
             each.summary.runs: each.sample for each in scored if each.sample and pick and pick.pairs(each)
         },
@@ -100,11 +101,11 @@ def needs_seed(folder: StudyFolder, manifest: Manifest) -> tuple[str, ...]:
     if manifest.max_seeds is None:
         return ()
     entries = candidates_of(folder, manifest)
-    race = Standings(entries, manifest.margin, manifest.metric.higher_is_better).race
-    if race is None or any(entry.is_awaited for entry in entries):
+    standings = Standings(entries, manifest.margin, manifest.metric.higher_is_better)
+    if standings.race is None or any(entry.is_awaited for entry in entries):
         return ()
-    named = race.decide(manifest.max_seeds).needs_seed
-    return tuple(entry.name for entry in entries if entry.name in named)
+    waiting = set(compress(standings.by_cost, standings.race.needs_seed(manifest.max_seeds)))
+    return tuple(entry.name for entry in entries if entry in waiting)
 
 
 def write_peft_results(

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from tuneoff.compare.decision import Kind, Round
 from tuneoff.compare.gaps import differences
 from tuneoff.compare.intervals import Interval, Sample
 from tuneoff.compare.limits import Limits
-from tuneoff.compare.race import Kind, Round
 from tuneoff.spec.candidate import Kind as CandidateKind
 from tuneoff.store import Backend, Search, Status
 

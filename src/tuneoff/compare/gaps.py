@@ -5,7 +5,7 @@ neither a seed nor an item explains. Both of those variances hold it, so each gi
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import permutations
@@ -23,7 +23,7 @@ _SEED_TAIL = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """Each row's candidate minus each column's. A first axis, where there is one, runs over rounds."""
+    """Each row's candidate minus each column's. Earlier axes run over seeds or rounds."""
 
     mean: Floats
     item_variance: Floats
@@ -37,15 +37,16 @@ class Gaps:
     """The items' degrees of freedom."""
 
     def __getitem__(self, index: Any) -> "Gaps":
-        return Gaps(
-            self.mean[index],
-            self.item_variance[index],
-            self.imagined_variance[index],
-            self.seed_variance[index],
-            self.residual_variance[index],
-            self.seeds[index],
-            self.freedom,
-        )
+        return self.map(lambda table: table[index])
+
+    def map(self, change: Callable[..., Any], *others: "Gaps") -> "Gaps":
+        """Apply a function to each of its arrays, with the same array of any others."""
+        tables = {
+            name: change(table, *(getattr(other, name) for other in others))
+            for name, table in vars(self).items()
+            if name != "freedom"
+        }
+        return replace(self, **tables)
 
     def __neg__(self) -> "Gaps":
         return replace(self, mean=-self.mean)
@@ -75,9 +76,9 @@ class Gaps:
         )
 
     def after(self, seeds: Ints) -> "Gaps":
-        """From the tables of `gaps_by_seed`, each pair's entry after so many seeds."""
-        columns = np.arange(seeds.shape[-1])
-        return self[seeds - 1, columns[:, None], columns]
+        """From the tables of `gaps_by_seed`, each pair's entry after so many seeds: [rounds, row, column]."""
+        places = np.take_along_axis(np.arange(self.mean.size).reshape(self.mean.shape), seeds - 1, axis=-3)
+        return self.map(lambda table: table.take(places))
 
 
 def paired_difference(a: ArrayLike, b: ArrayLike, groups: ArrayLike | None = None) -> Interval:
@@ -94,7 +95,7 @@ def differences(samples: Sequence[Sample]) -> dict[tuple[int, int], Interval]:
     samples = [replace(each, seeded=len(each.by_seed) > 1) for each in samples]
     most = max(len(each.by_seed) for each in samples)
     seeds = [len(each.by_seed) if each.seeded else most for each in samples]
-    table = gaps_by_seed(samples).after(np.minimum.outer(seeds, seeds))
+    table = gaps_by_seed(samples).after(np.minimum.outer(seeds, seeds)[None])[0]
     bounded, half = [each.bounded for each in samples], table.half_width()
     widest = np.where(np.logical_and.outer(bounded, bounded), 1, math.inf)
     ends = np.stack([table.mean, table.mean - half, table.mean + half], axis=-1)

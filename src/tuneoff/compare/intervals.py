@@ -49,6 +49,8 @@ class Sample:
     """The size of a full disagreement on an item: 0 for scores without ends, NaN if they are all 0."""
     bounded: bool = True
     """Whether the scores run from 0 to 1."""
+    bias: float = 0.0
+    """The size of a corpus score's bias, as the jackknife estimates it. Rare classes give macro-F1 one."""
 
     @classmethod
     def of(cls, scores: ArrayLike, groups: Ints | None = None, *, seeded: bool = True) -> "Sample":
@@ -71,7 +73,8 @@ class Sample:
     @classmethod
     def of_corpus(cls, scores: Floats, left_out: Floats, items: int, *, seeded: bool = True) -> "Sample":
         """The sample of each seed's corpus score, given that score without each group: [seeds, groups]."""
-        return cls(scores, items, jackknife(scores, left_out), seeded, jackknifed=True)
+        bias = (left_out.shape[1] - 1) * abs(float(left_out.mean() - scores.mean()))
+        return cls(scores, items, jackknife(scores, left_out), seeded, jackknifed=True, bias=bias)
 
     @property
     def draw_count(self) -> int:
@@ -100,7 +103,7 @@ class Sample:
             squares = variance * count + PSEUDO_ITEMS / 2 * (self.mean**2 + (1 - self.mean) ** 2)
             count += PSEUDO_ITEMS
             variance = squares / count
-        half = _half_width(variance, count)
+        half = _half_width(variance, count) + self.bias
         return half, half
 
 

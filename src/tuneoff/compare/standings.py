@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
+import numpy as np
+
 from tuneoff.compare.comparison import COSTS, Preference
+from tuneoff.compare.decision import Round, rounds_of
 from tuneoff.compare.evidence import Entry
 from tuneoff.compare.limits import Limits
-from tuneoff.compare.race import Race, Runner, leads_of
+from tuneoff.compare.race import Race
 from tuneoff.spec.study import FIRST_SEEDS
 
 _REAL_DIFFERENCE: dict[Preference, float] = {"memory": 1.05, "size": 1.05, "time": 1.1}
@@ -40,21 +43,31 @@ class Standings:
         """None where nobody can be picked, or the candidates met different test items."""
         if not self.ranked or not all(self.ranked[0].pairs(each) for each in self.ranked):
             return None
-        # At equal cost in the study's order, which neither scores nor a measurement's noise can change.
-        entries = sorted(
-            (each for each in self.entries if each in self.cost_ranks), key=self.cost_ranks.__getitem__
+        samples = [each.sample for each in self.by_cost if each.sample]
+        return replace(
+            Race.of(samples, self.margin, higher_is_better=self.higher_is_better),
+            costs=np.array([self._cost_ranks[each] for each in self.by_cost]),
+            trained=np.array([each.kind == "trained" for each in self.by_cost]),
         )
-        samples = [each.sample for each in entries if each.sample]
-        runners = [
-            Runner(
-                each.name, len(sample.by_seed), self.cost_ranks[each], sample.seeded, each.kind == "trained"
-            )
-            for each, sample in zip(entries, samples, strict=True)
-        ]
-        return Race(runners, leads_of(samples, self.higher_is_better), self.margin)
 
     @cached_property
-    def cost_ranks(self) -> dict[Entry, int]:
+    def rounds(self) -> tuple[Round, ...]:
+        return rounds_of(self.race, [each.name for each in self.by_cost]) if self.race else ()
+
+    def shortfall(self, entry: Entry, behind: Entry) -> float:
+        """The most that one candidate may be below another."""
+        assert self.race
+        return float(self.race.bounds[-1, self.by_cost.index(behind), self.by_cost.index(entry)])
+
+    @cached_property
+    def by_cost(self) -> list[Entry]:
+        """The cheapest first. At equal cost in the study's order, which no noise can change."""
+        return sorted(
+            (each for each in self.entries if each in self._cost_ranks), key=self._cost_ranks.__getitem__
+        )
+
+    @cached_property
+    def _cost_ranks(self) -> dict[Entry, int]:
         """Each one's rank in cost. A rank holds all that are within measurement noise of its cheapest."""
         ranks: dict[Entry, int] = {}
         rank, ceiling = 0, -math.inf

@@ -10,7 +10,6 @@ from tuneoff.compare.evidence import Entry
 from tuneoff.compare.gaps import differences
 from tuneoff.compare.intervals import Interval
 from tuneoff.compare.limits import Limits
-from tuneoff.compare.race import Race
 from tuneoff.compare.standings import Standings
 from tuneoff.errors import listed
 from tuneoff.store import Manifest
@@ -37,7 +36,7 @@ def verdict_of(standings: Standings, baselines: Sequence[Entry], study: Manifest
             "undecided", best.name, f"{_for_now(best)}, but they were tested on different data."
         )
     else:
-        verdict = _so_far(standings, race) if awaited else _judged(standings, race)
+        verdict = _so_far(standings) if awaited else _judged(standings)
     by_name = {entry.name: entry for entry in standings.ranked}
     pick, *contenders = leaders = [by_name[name] for name in (verdict.pick, *verdict.contenders) if name]
     verdict = _against_baselines(verdict, pick, baselines, standings)
@@ -51,7 +50,7 @@ def verdict_of(standings: Standings, baselines: Sequence[Entry], study: Manifest
     ]
     has_one_seed = any(_has_one_seed(each) for each in leaders)
     if race and verdict.kind == "undecided" and not awaited and (contenders or has_one_seed):
-        advice = advise(race, [by_name[name] for name in race.rounds[-1].regrets], study)
+        advice = advise(race, [by_name[name] for name in standings.rounds[-1].regrets], study)
         sentences.append(advice.text)
         verdict = replace(
             verdict,
@@ -65,21 +64,21 @@ def verdict_of(standings: Standings, baselines: Sequence[Entry], study: Manifest
     return replace(verdict, text=" ".join(sentences))
 
 
-def _so_far(standings: Standings, race: Race) -> Verdict:
+def _so_far(standings: Standings) -> Verdict:
     """The verdict while some runs have yet to end."""
-    pick = next(entry for entry in standings.ranked if entry.name == race.rounds[-1].pick)
+    pick = next(entry for entry in standings.ranked if entry.name == standings.rounds[-1].pick)
     unseen = any(each.is_awaited and not each.can_be_picked for each in standings.entries)
-    if unseen or (regret := _regret(race, pick)) is None:
+    if unseen or (regret := _regret(standings, pick)) is None:
         return Verdict("undecided", pick.name, f"{_for_now(pick)}.")
     text = f"{_for_now(pick)} and is {_at_most(regret, standings)}."
-    return Verdict("undecided", pick.name, text, _contenders(standings, race), regret=regret)
+    return Verdict("undecided", pick.name, text, _contenders(standings), regret=regret)
 
 
-def _judged(standings: Standings, race: Race) -> Verdict:
-    last = race.rounds[-1]
+def _judged(standings: Standings) -> Verdict:
+    last = standings.rounds[-1]
     pick = next(entry for entry in standings.ranked if entry.name == last.pick)
     rivals = [entry for entry in standings.ranked if entry is not pick]
-    contenders, regret = _contenders(standings, race), _regret(race, pick)
+    contenders, regret = _contenders(standings), _regret(standings, pick)
     if last.kind == "winner" and not rivals:
         return Verdict(
             "winner", pick.name, f"{pick.name} scores {_mean(pick)}, and has no rival.", regret=0.0
@@ -88,7 +87,7 @@ def _judged(standings: Standings, race: Race) -> Verdict:
         return _with_one_seed(standings, pick, rivals)
 
     cheaper = tuple(
-        Contender(each.name, _clipped(race.shortfall(each.name, pick.name), pick))
+        Contender(each.name, _clipped(standings.shortfall(each, pick), pick))
         for each in sorted(rivals, key=standings.cost)
         if standings.is_cheaper(each, pick)
     )
@@ -165,15 +164,15 @@ def _against_baselines(
     return verdict
 
 
-def _contenders(standings: Standings, race: Race) -> tuple[str, ...]:
-    last = race.rounds[-1]
+def _contenders(standings: Standings) -> tuple[str, ...]:
+    last = standings.rounds[-1]
     return tuple(
         each.name for each in standings.ranked if each.name in last.regrets and each.name != last.pick
     )
 
 
-def _regret(race: Race, pick: Entry) -> float | None:
-    regret = race.rounds[-1].regrets[pick.name]
+def _regret(standings: Standings, pick: Entry) -> float | None:
+    regret = standings.rounds[-1].regrets[pick.name]
     return _clipped(regret, pick) if math.isfinite(regret) and not _has_one_seed(pick) else None
 
 
