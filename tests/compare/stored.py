@@ -24,10 +24,23 @@ def right(count, of=400):
     return [1.0] * count + [0.0] * (of - count)
 
 
-def store_run(out, name, scores, *, seed=0, metric=EXACT, kind="run", test="items", lr=1e-3, **result):
+def store_run(
+    out,
+    name,
+    scores,
+    *,
+    seed=0,
+    metric=EXACT,
+    kind="run",
+    test="items",
+    lr=1e-3,
+    spec=None,
+    rows=None,
+    **result,
+):
     """`scores` is one for each test item, or the status of a run that did not finish.
 
-    `kind` is "run", "untrained" or "search".
+    `kind` is "run", "untrained" or "search". `spec` and `rows` hold more fields of it and its predictions.
     """
     base = Pretrained(
         model=ModelSettings(name="some/model", dtype="float32"), model_digest="model", backend="auto"
@@ -45,11 +58,12 @@ def store_run(out, name, scores, *, seed=0, metric=EXACT, kind="run", test="item
         "tokens": TokensRef(folder="tokens", digest="files"),
     }
     predict = PredictSpec(data_digest=test, items_digest=test, generate=GenerateSpec(max_new_tokens=8))
-    spec = (
+    planned = (
         SearchSpec(**job, rates=(lr, 3 * lr))
         if kind == "search"
         else RunSpec(**job, predict=predict, metric=metric, baseline=kind == "untrained")
     )
+    spec = planned.model_copy(update=spec)
     folder = StudyFolder(out).job_named(spec.folder_name)
     folder.reset(spec)
     result = {"started_at": "2026-01-02T03:04:05+00:00", "hardware": "A100"} | result
@@ -59,7 +73,9 @@ def store_run(out, name, scores, *, seed=0, metric=EXACT, kind="run", test="item
         folder.write_result(Result(status=scores, cause=f"It {scores}.", **result))
         return folder
     folder.write_predictions(
-        Prediction(id=str(item), split="test", output="a", reference="a", score=score)
+        Prediction(
+            id=str(item), split="test", output="a", reference="a", score=score, **rows[item] if rows else {}
+        )
         for item, score in enumerate(scores)
     )
     folder.write_result(
@@ -68,8 +84,11 @@ def store_run(out, name, scores, *, seed=0, metric=EXACT, kind="run", test="item
     return folder
 
 
-def store_study(out, candidates, *, baseline=None, metric=EXACT, margin=0.03, results=None, test="items"):
-    """`candidates` holds each one's scores by seed, and `results` any more fields of its results."""
+def store_study(
+    out, candidates, *, baseline=None, metric=EXACT, margin=0.03, results=None, test="items", **fields
+):
+    """`candidates` holds each one's scores by seed, `results` more of `store_run`'s keywords for it, and
+    `fields` more of the manifest."""
     shared = {"metric": metric, "test": test}
     planned = [
         PlannedCandidate(
@@ -90,5 +109,5 @@ def store_study(out, candidates, *, baseline=None, metric=EXACT, margin=0.03, re
         baselines=[PlannedCandidate(name="untrained", runs=[untrained])],
         candidates=planned,
     )
-    StudyFolder(out).write_manifest(manifest)
+    StudyFolder(out).write_manifest(manifest.model_copy(update=fields))
     return out

@@ -3,17 +3,18 @@
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
-from tuneoff.compare.comparison import Bottleneck
+from tuneoff.compare.comparison import Bottleneck, Verdict
 from tuneoff.compare.evidence import Entry
 from tuneoff.compare.race import Race
+from tuneoff.compare.standings import Standings
 from tuneoff.files import value_at
 from tuneoff.spec.study import FIRST_SEEDS, MOST_SEEDS
 from tuneoff.store import Manifest
 
-_MORE_SEEDS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50)
+_MORE_SEEDS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 70, 90)
+_USUAL_CAP = 10
 _ITEM_FACTORS = (1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 6, 11, 21, 51, 101)
 _SHORT_OF: dict[Bottleneck, str] = {
     "seeds": "Seeds are the bottleneck",
@@ -22,55 +23,37 @@ _SHORT_OF: dict[Bottleneck, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Advice:
-    text: str
-    bottleneck: Bottleneck | None = None
-    more_seeds: int | None = None
-    more_test_items: int | None = None
-    overrides: tuple[str, ...] = ()
-    command: str | None = None
-
-
-def advise(race: Race, survivors: Sequence[Entry], study: Manifest | None) -> Advice:
-    """The least more evidence that would give a verdict, if means and spreads stayed as seen."""
-    trained = [len(each.finished) for each in survivors if each.kind == "trained"]
-    seeds, items = min(trained, default=0), max(each.sample.items for each in survivors if each.sample)
-    if few := [each for each in survivors if each.is_seeded and len(each.finished) < FIRST_SEEDS]:
-        if not any(each.kind == "trained" for each in few):
-            return Advice("Seeds are the bottleneck: give three files of outputs or more.", "seeds")
-        text = "Seeds are the bottleneck: a verdict needs three or more."
-        return _with_command(text, "seeds", None, None, [_seeds_override(study, seeds, FIRST_SEEDS)], study)
-
-    steps = [more for more in _MORE_SEEDS if trained and seeds + more <= MOST_SEEDS]
-    more_seeds = next((more for more in steps if race.would_decide(seeds + more)), None)
-    factor = next((each for each in _ITEM_FACTORS if race.would_decide(seeds, each)), None)
-    bottleneck: Bottleneck = "seeds" if more_seeds else "test_items"
-    if more_seeds and factor:
-        items_are_short = race.items_weigh_most or race.is_futile(seeds + more_seeds)
-        bottleneck = "test_items" if items_are_short else "seeds"
-    elif not (more_seeds or factor):
-        both = (
-            step
-            for step in zip(steps, _ITEM_FACTORS, strict=False)
-            if race.would_decide(seeds + step[0], step[1])
+def with_advice(verdict: Verdict, standings: Standings, study: Manifest | None) -> Verdict:
+    """An undecided verdict with the least evidence that would settle it, if means and spreads held."""
+    assert standings.race
+    survivors = [standings.named(name) for name in standings.rounds[-1].regrets]
+    seeds = min((len(each.finished) for each in survivors if each.kind == "trained"), default=0)
+    if few := [each.kind for each in survivors if each.is_seeded and len(each.finished) < FIRST_SEEDS]:
+        verdict = replace(verdict, bottleneck="seeds")
+        if "trained" not in few:
+            return _ending_in(verdict, "Give three files of outputs or more.", [], study)
+        return _ending_in(
+            verdict, "Run three seeds or more.", [_seeds_override(study, seeds, FIRST_SEEDS)], study
         )
-        more_seeds, factor = next(both, (None, None))
-        if factor is None:
-            return _beyond_reach(race)
-        bottleneck = "both"
 
+    items = max(each.sample.items for each in survivors if each.sample)
+    bottleneck, more_seeds, factor = _outlook(standings.race, seeds)
     more_items = _two_digits(items * (factor - 1)) if factor else None
     overrides, amounts, note = [], [], ""
-    if more_seeds and bottleneck != "test_items":
-        overrides.append(_seeds_override(study, seeds, seeds + more_seeds))
-        amounts.append(_more(more_seeds, "seed"))
-    if more_items and bottleneck != "seeds":
-        added, note = _items_overrides(survivors[0], study, items, items + more_items)
+    if bottleneck != "test_items" and 0 < seeds < MOST_SEEDS:
+        wanted = min(seeds + (more_seeds or max(seeds, _USUAL_CAP - seeds)), MOST_SEEDS)
+        overrides.append(_seeds_override(study, seeds, wanted))
+        amounts.append(_more(wanted - seeds, "seed"))
+    if bottleneck != "seeds":
+        added, note = _items_overrides(survivors[0], study, items, items + (more_items or 3 * items))
         overrides += added
-        amounts.append(_more(more_items, "test item"))
-    text = f"{_SHORT_OF[bottleneck]}: about {' and '.join(amounts)} would settle it, if the gaps hold."
-    return _with_command(text + note, bottleneck, more_seeds, more_items, overrides, study)
+        amounts.append(_more(more_items or 3 * items, "test item"))
+    outlook = f"about {' and '.join(amounts)} would settle it, if the gaps hold"
+    if not (more_seeds or more_items):
+        outlook = "more would narrow the bound, but settling it may take a wider margin"
+    verdict = replace(verdict, more_seeds=more_seeds, more_test_items=more_items)
+    verdict = replace(verdict, bottleneck=bottleneck, needs_both=bottleneck == "both")
+    return _ending_in(verdict, f"{_SHORT_OF[bottleneck]}: {outlook}.{note}", overrides, study)
 
 
 def generic_command(overrides: Sequence[str]) -> str:
@@ -78,24 +61,29 @@ def generic_command(overrides: Sequence[str]) -> str:
     return shlex.join(["tuneoff", "run", "...", *_flags(overrides)])
 
 
-def _beyond_reach(race: Race) -> Advice:
-    bottleneck: Bottleneck = "test_items" if race.items_weigh_most else "seeds"
-    text = f"{_SHORT_OF[bottleneck]}, but no likely number of them would settle it. A wider margin could."
-    return Advice(text, bottleneck)
+def _outlook(race: Race, seeds: int) -> tuple[Bottleneck, int | None, float | None]:
+    """The bottleneck, and the more seeds or the times the items that would settle the race."""
+    steps = [more for more in _MORE_SEEDS if 0 < seeds <= MOST_SEEDS - more]
+    more_seeds = next((more for more in steps if race.would_decide(seeds + more)), None)
+    factor = next((each for each in _ITEM_FACTORS if race.would_decide(seeds, each)), None)
+    # The first few seeds always weigh most, so the two kinds of noise are compared after those.
+    heavier: Bottleneck = "test_items" if race.items_weigh_most(_USUAL_CAP) else "seeds"
+    if more_seeds and factor:
+        return "seeds" if seeds + more_seeds <= _USUAL_CAP else heavier, more_seeds, factor
+    if more_seeds or factor:
+        return "seeds" if more_seeds else "test_items", more_seeds, factor
+    for more, times in zip(steps, _ITEM_FACTORS, strict=False):
+        if race.would_decide(seeds + more, times):
+            return "both", more, times
+    return heavier, None, None
 
 
-def _with_command(
-    text: str,
-    bottleneck: Bottleneck,
-    more_seeds: int | None,
-    more_items: int | None,
-    overrides: list[str],
-    study: Manifest | None,
-) -> Advice:
-    command = _command(study.command, overrides) if study and study.command else generic_command(overrides)
+def _ending_in(verdict: Verdict, advice: str, overrides: list[str], study: Manifest | None) -> Verdict:
     if not overrides:
-        return Advice(text, bottleneck, more_seeds, more_items)
-    return Advice(f"{text} Run: {command}", bottleneck, more_seeds, more_items, tuple(overrides), command)
+        return replace(verdict, text=f"{verdict.text} {advice}")
+    command = _command(study.command, overrides) if study and study.command else generic_command(overrides)
+    text = f"{verdict.text} {advice} The command: {command}"
+    return replace(verdict, text=text, overrides=tuple(overrides), command=command)
 
 
 def _command(typed: Sequence[str], overrides: Sequence[str]) -> str:
@@ -124,23 +112,17 @@ def _seeds_override(study: Manifest | None, done: int, wanted: int) -> str:
 
 def _items_overrides(entry: Entry, study: Manifest | None, items: int, wanted: int) -> tuple[list[str], str]:
     """The overrides that give so many test items, and a remark where they need more than that."""
-    origin: Any = value_at(entry.spec.origin, "data") if entry.spec else None
+    origin = value_at(entry.spec.origin, "data") if entry.spec else None
     settings = study.study if study else {}
     limit, first = (value_at(settings, "data", *keys) for keys in (("limit", "test"), ("test", "first")))
     caps = {"data.limit.test": limit, "data.test.first": first}
     overrides = [f"{key}={wanted}" for key, cap in caps.items() if isinstance(cap, int) and cap < wanted]
     if value_at(origin, "test", "carved"):
-        spare = value_at(origin, "train", "rows")
         # A limit on training rows hides how many there are.
-        if (
-            value_at(settings, "data", "limit", "train")
-            or not isinstance(spare, int)
-            or 2 * (wanted - items) <= spare
-        ):
-            return [
-                f"data.holdout.test={wanted}",
-                *overrides,
-            ], " They come from the training rows, so all train again."
+        spare = None if value_at(settings, "data", "limit", "train") else value_at(origin, "train", "rows")
+        if not isinstance(spare, int) or 2 * (wanted - items) <= spare:
+            note = " They come from the training rows, so every candidate trains again."
+            return [f"data.holdout.test={wanted}", *overrides], note
     elif any(cap == items for cap in caps.values()):
         return overrides, ""
     return ["data.test=FILE", *overrides], f" That takes a test file of {wanted:,} rows."

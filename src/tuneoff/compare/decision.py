@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Integral, Real
 from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from tuneoff.compare.intervals import Sample, numbered
@@ -80,15 +80,14 @@ def decide(
 
 
 def rounds_of(race: Race, names: Sequence[str]) -> tuple[Round, ...]:
-    rounds, before = [], np.ones(len(names), dtype=bool)
+    rounds, before = [], set(names)
     for at, alive in enumerate(race.alive):
-        kind: Kind = "undecided" if not race.is_decided[at] else "winner" if alive.sum() == 1 else "tie"
-        regrets = {names[each]: float(race.regrets[at, each]) for each in np.flatnonzero(alive)}
-        dropped = {
-            names[each]: names[race.lows[at, :, each].argmax()] for each in np.flatnonzero(before & ~alive)
-        }
+        regrets = dict(compress(zip(names, race.regrets[at].tolist(), strict=True), alive))
+        rivals = zip(names, race.lows[at].argmax(axis=0).tolist(), strict=True)
+        dropped = {name: names[rival] for name, rival in rivals if name in before and name not in regrets}
+        kind: Kind = "undecided" if not race.is_decided[at] else "winner" if len(regrets) == 1 else "tie"
         rounds.append(Round(int(race.looks[at]), kind, names[race.picks[at]], regrets, dropped))
-        before = alive
+        before = set(regrets)
     return tuple(rounds)
 
 

@@ -126,12 +126,11 @@ class Race:
         regrets = _regrets(np.minimum(self._highs(table), self.bounds[-1]), alive)
         return bool((alive & (regrets <= self.margin)).any())
 
-    @property
-    def items_weigh_most(self) -> bool:
-        """Whether the bound on the pick's regret owes more to the test items than to the seeds."""
+    def items_weigh_most(self, seeds: int) -> bool:
+        """Whether, with so many seeds, the bound on the pick's regret would owe more to the test items."""
         pick = self.picks[-1]
         rival = np.where(self.alive[-1], self.bounds[-1, :, pick], -math.inf).argmax()
-        by_items, by_seeds = self.tables[-1].squared_half_widths()
+        by_items, by_seeds = self.tables[-1].projected(self._common_seeds(seeds)).squared_half_widths()
         return bool(by_items[rival, pick] >= by_seeds[rival, pick])
 
     @cached_property

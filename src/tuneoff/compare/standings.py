@@ -34,6 +34,9 @@ class Standings:
             [each for each in self.entries if each.can_be_picked and not each.over(self.limits)]
         )
 
+    def named(self, name: str | None) -> Entry:
+        return next(each for each in self.ranked if each.name == name)
+
     def best_first(self, entries: Sequence[Entry]) -> list[Entry]:
         sign = -1 if self.higher_is_better else 1
         return sorted(entries, key=lambda each: sign * each.sample.mean if each.sample else math.inf)

@@ -4,69 +4,42 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tuneoff.compare.advice import advise
+from tuneoff.compare.advice import with_advice
 from tuneoff.compare.comparison import Contender, Verdict
 from tuneoff.compare.evidence import Entry
 from tuneoff.compare.gaps import differences
 from tuneoff.compare.intervals import Interval
-from tuneoff.compare.limits import Limits
+from tuneoff.compare.remarks import excesses, left_out, names_of, remarks
 from tuneoff.compare.standings import Standings
 from tuneoff.errors import listed
 from tuneoff.store import Manifest
 
 _CHEAPER = {"memory": "needs less memory", "size": "saves smaller weights", "time": "trains faster"}
-_ABOUT_AS_MANY = 1.05
 
 
 def verdict_of(standings: Standings, baselines: Sequence[Entry], study: Manifest | None) -> Verdict:
     """Word the race's outcome. `study` is what the advice would run again, where there is just one."""
     if not standings.ranked:
-        if not (excesses := _excesses(standings)):
+        if not (over := excesses(standings)):
             return Verdict("undecided", None, "No candidate has finished, so there is no verdict.")
-        text = f"No candidate fits the limits, so none is picked: {listed(excesses)}."
-        return Verdict("undecided", None, " ".join([text, *_left_out(standings.entries)]))
+        text = f"No candidate fits the limits, so none is picked: {listed(over)}."
+        return Verdict("undecided", None, " ".join([text, *left_out(standings.entries)]))
 
-    race, awaited = (
-        standings.race,
-        any(e.is_awaited and not e.over(standings.limits) for e in standings.entries),
-    )
-    if race is None:
-        best = standings.ranked[0]
-        verdict = Verdict(
-            "undecided", best.name, f"{_for_now(best)}, but they were tested on different data."
-        )
+    is_awaited = any(each.is_awaited and not each.over(standings.limits) for each in standings.entries)
+    if standings.race is None:
+        text = f"{_for_now(standings.ranked[0])}, but the candidates were tested on different data."
+        verdict = Verdict("undecided", standings.ranked[0].name, text)
     else:
-        verdict = _so_far(standings) if awaited else _judged(standings)
-    by_name = {entry.name: entry for entry in standings.ranked}
-    pick, *contenders = leaders = [by_name[name] for name in (verdict.pick, *verdict.contenders) if name]
-    verdict = _against_baselines(verdict, pick, baselines, standings)
-    sentences = [
-        verdict.text,
-        *_about_hardware(standings, verdict),
-        *_about_training_data([pick, *(each for each in standings.ranked if each is not pick)]),
-        *_about_length(leaders),
-        *_about_limits(standings),
-        *_left_out(standings.entries),
-    ]
-    has_one_seed = any(_has_one_seed(each) for each in leaders)
-    if race and verdict.kind == "undecided" and not awaited and (contenders or has_one_seed):
-        advice = advise(race, [by_name[name] for name in standings.rounds[-1].regrets], study)
-        sentences.append(advice.text)
-        verdict = replace(
-            verdict,
-            more_seeds=advice.more_seeds,
-            more_test_items=advice.more_test_items,
-            needs_both=advice.bottleneck == "both",
-            bottleneck=advice.bottleneck,
-            overrides=advice.overrides,
-            command=advice.command,
-        )
-    return replace(verdict, text=" ".join(sentences))
+        verdict = _so_far(standings) if is_awaited else _judged(standings)
+    wants_advice = standings.race is not None and verdict.kind == "undecided" and not is_awaited
+    verdict = _against_baselines(verdict, baselines, standings)
+    verdict = replace(verdict, text=" ".join([verdict.text, *remarks(standings, verdict)]))
+    return with_advice(verdict, standings, study) if wants_advice else verdict
 
 
 def _so_far(standings: Standings) -> Verdict:
     """The verdict while some runs have yet to end."""
-    pick = next(entry for entry in standings.ranked if entry.name == standings.rounds[-1].pick)
+    pick = standings.named(standings.rounds[-1].pick)
     unseen = any(each.is_awaited and not each.can_be_picked for each in standings.entries)
     if unseen or (regret := _regret(standings, pick)) is None:
         return Verdict("undecided", pick.name, f"{_for_now(pick)}.")
@@ -76,13 +49,12 @@ def _so_far(standings: Standings) -> Verdict:
 
 def _judged(standings: Standings) -> Verdict:
     last = standings.rounds[-1]
-    pick = next(entry for entry in standings.ranked if entry.name == last.pick)
+    pick = standings.named(last.pick)
     rivals = [entry for entry in standings.ranked if entry is not pick]
     contenders, regret = _contenders(standings), _regret(standings, pick)
     if last.kind == "winner" and not rivals:
-        return Verdict(
-            "winner", pick.name, f"{pick.name} scores {_mean(pick)}, and has no rival.", regret=0.0
-        )
+        text = f"{pick.name} scores {_mean(pick)}, and has no rival."
+        return Verdict("winner", pick.name, text, regret=0.0)
     if regret is None and any(map(_has_one_seed, standings.ranked)):
         return _with_one_seed(standings, pick, rivals)
 
@@ -102,7 +74,7 @@ def _judged(standings: Standings) -> Verdict:
         text = f"{_for_now(pick)}{bound}. It is not shown to be better than {listed(contenders)}."
         if last.kind == "tie":
             text = (
-                f"Take {pick.name}, which scores {_mean(pick)}{bound}: a tie with {listed(contenders)}, "
+                f"A tie: take {pick.name}, which scores {_mean(pick)}{bound}, "
                 f"within the margin of {standings.margin:g}.{_saving(standings, pick, contenders)}"
             )
     text = " ".join([text, *_about_cheaper(cheaper, standings)])
@@ -119,20 +91,19 @@ def _with_one_seed(standings: Standings, pick: Entry, rivals: list[Entry]) -> Ve
         if standings.is_cheaper(each, pick)
     )
     single = [each for each in standings.ranked if _has_one_seed(each)]
-    whose = f" of {_names(single)}" if len(single) < len(standings.ranked) else ""
+    whose = f" of {names_of(single)}" if len(single) < len(standings.ranked) else ""
     sentences = [f"{_for_now(pick)}, but with one seed{whose} the seed noise is unknown."]
     if contenders:
         bound = _at_most(max(-lead.low for lead in leads.values()), standings)
         sentences.append(
-            f"The test items alone cannot tell it from {_names(contenders)}, and put it {bound}."
+            f"The test items alone cannot tell it from {names_of(contenders)}, and put it {bound}."
         )
     sentences += _about_cheaper(cheaper, standings, ", before seed noise")
     return Verdict("undecided", pick.name, " ".join(sentences), tuple(e.name for e in contenders), cheaper)
 
 
-def _against_baselines(
-    verdict: Verdict, pick: Entry, baselines: Sequence[Entry], standings: Standings
-) -> Verdict:
+def _against_baselines(verdict: Verdict, baselines: Sequence[Entry], standings: Standings) -> Verdict:
+    pick = standings.named(verdict.pick)
     if not (paired := standings.best_first([each for each in baselines if pick.pairs(each)])):
         return verdict
     leads = _leads(pick, paired, standings)
@@ -155,11 +126,8 @@ def _against_baselines(
         gain=gain,
     )
     # A lone candidate has only the untrained model to win against.
-    if (
-        verdict.kind == "winner"
-        and len(standings.ranked) == 1
-        and any(each.is_untrained for each in unbeaten)
-    ):
+    is_alone = verdict.kind == "winner" and len(standings.ranked) == 1
+    if is_alone and any(each.is_untrained for each in unbeaten):
         return replace(verdict, kind="undecided", text=f"Undecided: {verdict.text}")
     return verdict
 
@@ -187,75 +155,18 @@ def _leads(entry: Entry, others: Sequence[Entry], standings: Standings) -> list[
 
 
 def _saving(standings: Standings, pick: Entry, contenders: Sequence[str]) -> str:
-    dearer = [
-        each for each in standings.ranked if each.name in contenders and standings.is_cheaper(pick, each)
-    ]
+    dearer = [each for each in map(standings.named, contenders) if standings.is_cheaper(pick, each)]
     if not dearer:
         return ""
     if pick.kind != "trained":
         return " It needs no training."
-    return f" It {_CHEAPER[standings.prefer]} than {_names(dearer)}."
+    return f" It {_CHEAPER[standings.prefer]} than {names_of(dearer)}."
 
 
 def _about_cheaper(cheaper: Sequence[Contender], standings: Standings, caveat: str = "") -> Iterator[str]:
     if known := [each for each in cheaper if math.isfinite(each.worse_by_at_most)]:
         costs = [f"{each.name} (at most {_figure(max(each.worse_by_at_most, 0))} worse)" for each in known]
         yield f"Cheaper in {standings.prefer}{caveat}: {listed(costs)}."
-
-
-def _about_hardware(standings: Standings, verdict: Verdict) -> Iterator[str]:
-    """Warn where the verdict rests on costs that were measured on different hardware."""
-    others = verdict.contenders if verdict.kind == "tie" else [each.name for each in verdict.cheaper]
-    names = {verdict.pick, *others} if others and standings.prefer != "size" else set()
-    weighed = [each for each in standings.ranked if each.name in names and each.kind == "trained"]
-    if len({name for entry in weighed for name in entry.hardware}) > 1:
-        yield f"Their {standings.prefer} was measured on different hardware, so the order may not hold."
-
-
-def _about_training_data(entries: Sequence[Entry]) -> Iterator[str]:
-    """Name those that learnt from other rows than the first did, or from more or fewer examples."""
-    known = [(entry.name, entry.seen) for entry in entries if entry.seen]
-    if not known:
-        return
-    ours = known[0][1]
-    unlike = [
-        (name, seen)
-        for name, seen in known
-        if seen.digest != ours.digest
-        or max(seen.examples, ours.examples) > _ABOUT_AS_MANY * min(seen.examples, ours.examples)
-    ]
-    if unlike:
-        other_rows = any(seen.digest != ours.digest for _, seen in unlike)
-        what = "different training data" if other_rows else "different amounts of training data"
-        amounts = [
-            f"{name} {seen.examples:,} examples from {seen.rows:,} rows" for name, seen in known[:1] + unlike
-        ]
-        yield f"The candidates saw {what}: {listed(amounts)}."
-
-
-def _about_length(leaders: Sequence[Entry]) -> Iterator[str]:
-    if improving := [entry for entry in leaders if entry.summary.still_improving]:
-        verb = "was" if len(improving) == 1 else "were"
-        yield f"{_names(improving)} {verb} still improving at the end, so longer training may change this."
-
-
-def _about_limits(standings: Standings) -> Iterator[str]:
-    if excesses := _excesses(standings):
-        yield f"This is among those that fit the limits, which rule out {listed(excesses)}."
-    elif standings.limits != Limits():
-        yield "Every finished candidate fits the limits."
-
-
-def _excesses(standings: Standings) -> list[str]:
-    ranked = standings.best_first([entry for entry in standings.entries if entry.can_be_picked])
-    return [f"{each.name} ({', '.join(over)})" for each in ranked if (over := each.over(standings.limits))]
-
-
-def _left_out(entries: Sequence[Entry]) -> Iterator[str]:
-    if failed := [entry for entry in entries if entry.ending.status != "done" and not entry.is_awaited]:
-        yield f"This leaves out {_names(failed)}, which did not finish."
-    if waiting := [entry for entry in entries if entry.is_awaited]:
-        yield f"This may change with {_names(waiting)}, which did not finish yet."
 
 
 def _has_one_seed(entry: Entry) -> bool:
@@ -292,7 +203,3 @@ def _mean(entry: Entry) -> str:
 def _figure(value: float) -> str:
     """Format with three decimals, or more where those would round it to zero."""
     return f"{value:.1g}" if 1e-12 < abs(value) < 0.0005 else f"{value:z.3f}"
-
-
-def _names(entries: Sequence[Entry]) -> str:
-    return listed([entry.name for entry in entries])

@@ -1,0 +1,69 @@
+import shlex
+
+import pytest
+from compare.stored import right, store_study
+
+from tuneoff import compare_runs
+from tuneoff.report import write_report
+from tuneoff.spec import Study
+from tuneoff.spec.overrides import overridden
+
+NOISY = {"a": [right(320), right(300), right(280)], "b": [right(270), right(280), right(260)]}
+FEW_ITEMS = {"a": [right(12, of=20)] * 3, "b": [right(10, of=20)] * 3}
+
+
+def advised(out, scores, *, origin=None, **manifest):
+    results = {name: {"spec": {"origin": {"data": origin or {}}}} for name in scores}
+    return compare_runs(store_study(out, scores, results=results, **manifest)).verdict
+
+
+@pytest.mark.parametrize(
+    ("seeds", "cap", "expected"),
+    [(3, None, (0, 1, 2)), ([7, 4, 5], None, (4, 5, 7, 8)), ({"max": 3}, 3, (0, 1, 2, 3))],
+)
+def test_the_advised_seeds_keep_those_already_run(tmp_path, seeds, cap, expected):
+    study = {"model": "m", "data": {"train": "t.csv"}, "seeds": seeds}
+    verdict = advised(tmp_path, NOISY, study=study, max_seeds=cap)
+    again = Study.parse(overridden(study, verdict.overrides, tmp_path), "study")
+    assert verdict.bottleneck == "seeds"
+    assert again.possible_seeds[: len(expected)] == expected
+    assert len(again.possible_seeds) >= 3 + verdict.more_seeds
+    assert verdict.overrides[0].startswith("seeds.max=") == bool(cap)
+
+
+@pytest.mark.parametrize(
+    ("limit", "origin", "keys"),
+    [
+        (20, {"test": {"carved": False}}, ["data.limit.test"]),
+        (None, {"test": {"carved": True}, "train": {"rows": 9000}}, ["data.holdout.test"]),
+        (20, {"test": {"carved": True}, "train": {"rows": 9000}}, ["data.holdout.test", "data.limit.test"]),
+        (None, {"test": {"carved": True}, "train": {"rows": 30}}, ["data.test"]),
+        (None, {"test": {"carved": False}}, ["data.test"]),
+        (5000, {"test": {"carved": False}}, ["data.test"]),
+    ],
+)
+def test_more_test_items_come_from_wherever_the_study_has_them(tmp_path, limit, origin, keys):
+    verdict = advised(tmp_path, FEW_ITEMS, origin=origin, study={"data": {"limit": {"test": limit}}})
+    wanted = 20 + verdict.more_test_items
+    assert verdict.bottleneck == "test_items"
+    assert list(verdict.overrides) == [f"{key}={'FILE' if key == 'data.test' else wanted}" for key in keys]
+
+
+def test_noise_that_no_likely_number_of_seeds_would_settle_is_still_named(tmp_path):
+    scores = {"a": [right(20), right(380)] * 5, "b": [right(380), right(20)] * 5}
+    verdict = advised(tmp_path, scores, max_seeds=10)
+    assert (verdict.bottleneck, verdict.more_seeds, verdict.overrides) == ("seeds", None, ("seeds.max=20",))
+
+
+def test_the_command_is_quoted_for_a_shell_and_its_paths_stay_out_of_a_report(tmp_path):
+    typed = ["run", "../Ann's secret/study.yaml", "--out", "out", "--set", "train.steps=9"]
+    verdict = advised(tmp_path, NOISY, command=(*typed, "--set", "seeds=3", "--budget", "60s"))
+    assert verdict.text.endswith(verdict.command)
+    assert shlex.split(verdict.command) == ["tuneoff", *typed, "--set", f"seeds={3 + verdict.more_seeds}"]
+    headline = next(
+        line
+        for line in write_report(tmp_path, out=tmp_path / "r.md").read_text().splitlines()
+        if "bottleneck" in line
+    )
+    assert "secret" not in headline
+    assert "seeds" in headline.rpartition("tuneoff run")[2]
