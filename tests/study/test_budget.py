@@ -5,7 +5,7 @@ import pytest
 from tuneoff import InputError, run_study
 from tuneoff.jobs.execute import execute
 from tuneoff.store import Result, Store, StudyFolder, Timings
-from tuneoff.study.forecast.budget import parse_duration
+from tuneoff.study.forecast.budget import fit, parse_duration
 from tuneoff.study.forecast.forecaster import Cuts, Forecaster
 
 from studies import final_runs, plan
@@ -61,6 +61,15 @@ def test_a_method_that_validates_by_generating_is_charged_for_it(study, tmp_path
         return Forecaster(planned, measured, out, 1).forecast().candidates[0].run_seconds
 
     assert run_seconds(100) - run_seconds(0) == pytest.approx(200 if generates else 100)
+
+
+def test_a_default_length_that_is_cut_still_keeps_its_best_of_as_many_validations(study, tmp_path):
+    planned = plan(study(train={"steps": None, "batch_size": 1}), tmp_path)
+    forecaster = Forecaster(planned, {"lora": MEASURED}, StudyFolder(tmp_path), 1)
+    cut, _ = fit(planned, forecaster, budget=100, spent=0)
+    before, after = planned.candidates[0].training, plan(cut, tmp_path).candidates[0].training
+    assert (before.steps, after.steps, after.train.select) == (144, 79, "best")
+    assert len(before.validation_steps) - len(after.validation_steps) <= 1
 
 
 def test_a_candidate_that_ran_out_of_memory_does_not_fit(settings, tmp_path):

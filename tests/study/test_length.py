@@ -18,8 +18,8 @@ def test_the_default_is_three_passes_within_bounds_and_keeps_the_best(rows, vali
 
 
 def test_a_given_length_keeps_the_last_and_settles_nothing_else():
-    assert settle_length(TrainSettings(steps=40), 100) == TrainSettings(steps=40)
-    assert settle_length(TrainSettings(epochs=2, select="last"), 160) == TrainSettings(steps=40)
+    assert settle_length(TrainSettings(steps=40), 100, 10) == TrainSettings(steps=40)
+    assert settle_length(TrainSettings(epochs=2, select="last"), 160, 10) == TrainSettings(steps=40)
     assert settled(36, select="last") == (30, None, None)
 
 

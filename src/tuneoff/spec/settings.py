@@ -119,7 +119,9 @@ class TrainSettings(Section):
     prefix_text: str | None = None
     """Start prefix tuning from the keys and values that the model computes for this text."""
     eval_every: Count | None = None
-    """Steps between validations. By default a tenth of the run, and at least 50. The last step has one."""
+    """Steps between validations, of which the last step has one too.
+
+    By default a tenth of the run, and at least 50 unless the best weights are kept."""
     validate_by: Literal["loss", "metric"] = "loss"
     """`metric` also generates and scores the validation split, and chooses rates and seeds by that."""
     select: Literal["best", "last"] | None = None

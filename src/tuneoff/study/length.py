@@ -9,7 +9,7 @@ FEWEST_DEFAULT_STEPS, MOST_DEFAULT_STEPS = 30, 5000
 _FEWEST_VALIDATIONS, _MOST_VALIDATIONS = 4, 10
 
 
-def settle_length(train: TrainSettings, rows: int, validation_rows: int = 1) -> TrainSettings:
+def settle_length(train: TrainSettings, rows: int, validation_rows: int) -> TrainSettings:
     """These settings with their length in steps, for splits of so many rows.
 
     `select` becomes "best" or None, so that a run which keeps its last weights has one id.

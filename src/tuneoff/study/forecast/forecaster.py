@@ -12,8 +12,9 @@ from tuneoff.store import Result, Status, StudyFolder
 from tuneoff.study.forecast.durations import Durations
 from tuneoff.study.plan import Plan, ReadyPlan, TrainedPlan
 
-# A run keeps two checkpoints and writes a third. A search keeps one for each surviving rate beside those.
-_CHECKPOINTS_AT_ONCE = {"run": 3, "search": 6}
+# A run keeps two checkpoints and its best weights, and writes another. A search that is short of memory
+# keeps one for each surviving rate.
+_CHECKPOINTS_AT_ONCE = {"run": 4, "search": 6}
 _BYTES_PER_PREDICTION = 120
 
 
@@ -67,9 +68,14 @@ class Cuts:
         return max(math.floor(planned * self.step_share), 1)
 
     def schedule(self, spec: TrainSpec) -> Options:
-        """The training settings that shorten this run. A warm-up that is given in steps shrinks with it."""
-        warmup = {"warmup": self.steps(int(spec.train.warmup))} if spec.train.warmup >= 1 else {}
-        return {"steps": self.steps(spec.steps), "epochs": None, "select": spec.train.select, **warmup}
+        """The training settings that shorten this run. What else is given in steps shrinks with it."""
+        train = spec.train
+        shorter: Options = {"steps": self.steps(spec.steps), "epochs": None}
+        if train.warmup >= 1:
+            shorter["warmup"] = self.steps(int(train.warmup))
+        if train.select == "best" and train.eval_every:
+            shorter["eval_every"] = math.ceil(train.eval_every * self.step_share)
+        return shorter | {"select": train.select}
 
 
 class Forecaster:

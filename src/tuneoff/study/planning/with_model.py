@@ -100,7 +100,8 @@ class ModelPlanner:
         run = self._untrained(candidate, settings, train)
         model, tokens = self.models.get(settings), self.models.tokens[run.token_files.folder]
         rows = len(tokens.splits["train"])
-        train, rates = settle_length(train, rows), Rates.of(train.lr, preset.lr)
+        train = settle_length(train, rows, len(tokens.splits["validation"]))
+        rates = Rates.of(train.lr, preset.lr)
         assert train.steps
         method = resolve_method(preset, candidate.options, model.skeleton, train.steps)
         if method.sees_later_tokens and not context.generates:
