@@ -14,8 +14,8 @@ from sklearn.svm import LinearSVC
 
 from tuneoff.tasks import Example, PromptFormat, Task
 from tuneoff.tasks.examples import Chat
-from tuneoff.tasks.scoring.reasoning import without_thinking
 from tuneoff.tasks.splits import sample
+from tuneoff.tasks.task import answer_of
 
 Predictor = Callable[[Sequence[Example]], list[str]]
 
@@ -37,7 +37,7 @@ _counter = partial(HashingVectorizer, n_features=2**22, alternate_sign=False, no
 
 
 def fit_majority(task: Task) -> Predictor:
-    counts = Counter(map(_answer, task.splits["train"]))
+    counts = Counter(map(answer_of, task.splits["train"]))
     commonest = max(sorted(counts), key=counts.__getitem__)
     return lambda examples: [commonest] * len(examples)
 
@@ -48,7 +48,7 @@ def fit_tfidf(task: Task) -> Predictor:
     train = list(task.splits["train"])
     characters = sum(len(text_of(example)) for example in train)
     train = sample(train, len(train) * _MOST_CHARACTERS // max(characters, 1), every_class=True)
-    targets = [_answer(example) for example in train]
+    targets = [answer_of(example) for example in train]
     classes = len(set(targets))
 
     terms = _Terms(subwords=characters <= _MOST_CHARACTERS_FOR_SUBWORDS)
@@ -62,11 +62,6 @@ def fit_tfidf(task: Task) -> Predictor:
         commonest if target is None else target
         for target in predict(terms.transform([text_of(example) for example in examples]))
     ]
-
-
-def _answer(example: Example) -> str:
-    """The target without any reasoning before it, which would make every row a class of its own."""
-    return without_thinking(example.reference).strip()
 
 
 def _own_text(form: PromptFormat, example: Example) -> str:
@@ -118,7 +113,7 @@ class _Terms:
 
 def _fit_classifier(vectors: csr_matrix, train: list[Example]) -> Callable[[csr_matrix], list[str | None]]:
     """A linear support vector machine. Where the classes are too many for one, the nearest class mean."""
-    labels, numbers = np.unique([_answer(example) for example in train], return_inverse=True)
+    labels, numbers = np.unique([answer_of(example) for example in train], return_inverse=True)
     affordable = len(train) * _MOST_SVM_WORK // (len(labels) * vectors.nnz)
     terms = np.sort(np.argsort(-vectors.getnnz(axis=0), kind="stable")[: _MOST_WEIGHTS // len(labels)])
     too_few_rows = affordable < min(len(train), _FEWEST_SAMPLED_ROWS_OF_A_CLASS * len(labels))
