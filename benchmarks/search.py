@@ -12,7 +12,6 @@ import argparse
 import math
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -44,14 +43,14 @@ def carry_out(spec, out):
 
 def candidates(name, overrides, out):
     study = load_study(tuned(name), ["forgetting=false", *overrides])
-    return make_plan(study, load_task(study.data), out).candidates
+    return make_plan(study, load_task(study.data), out).trained
 
 
 def judge(title, candidate, scored, seeds, out):
     """Print a row of the table, and return whether all is well. `scored` is the candidate with its test."""
 
     def results(plan, lr, seeds=None):
-        return [carry_out(run, out) for run in replace(plan, seeds=plan.seeds[:seeds]).runs(lr)]
+        return [carry_out(run, out) for run in plan.runs(lr, plan.seeds[:seeds])]
 
     def loss(runs):
         return fmean(math.inf if run.validation_loss is None else run.validation_loss for run in runs)

@@ -28,10 +28,9 @@ def test_finalists_train_at_the_chosen_rate_on_seeds_that_the_search_never_used(
     specs = {run.read_spec().label: run.read_spec() for run in StudyFolder(tmp_path).jobs()}
     assert workers_here == ["untrained", "lora search", "lora seed 4", "lora seed 1000003"]
     assert specs["lora search"].seed not in lora.seeds
-    best = min(
-        (trial for trial in lora.search.trials if trial.step == 5), key=lambda trial: trial.validation_loss
-    )
-    assert lora.lr == best.lr == specs["lora seed 4"].source.lr
+    losses = {trial.lr: trial.validation_loss for trial in lora.search.trials if trial.step == 5}
+    assert losses[lora.lr] <= 1.02 * min(losses.values())  # A rate next to a cliff must win by more.
+    assert lora.lr == lora.search.lr == specs["lora seed 4"].source.lr
 
 
 @pytest.mark.parametrize(("metric", "comparable"), [("exact", True), ("loss", False)])

@@ -21,7 +21,7 @@ MEASURED = Result(
 
 @pytest.fixture
 def settings(study, tmp_path):
-    """Its forecasts are stored already. Whole, it takes 2 x (46 for the search + 5 x 20) = 292 seconds."""
+    """Its forecasts are stored already. Whole, it takes 2 x (50.5 to search + 5 x 20) = 301 seconds."""
     settings = study(candidates=["lora", "adalora"], train={"steps": 20, "lr": "auto"}, seeds=5)
     for candidate in plan(settings, tmp_path).candidates:
         folder = Store(StudyFolder(tmp_path)).folder(candidate.profile)
@@ -30,7 +30,7 @@ def settings(study, tmp_path):
     return settings
 
 
-@pytest.mark.parametrize(("at_once", "seconds"), [(1, 292), (2, 146), (100, 66)])
+@pytest.mark.parametrize(("at_once", "seconds"), [(1, 301), (2, 150.5), (100, 70.5)])
 def test_the_duration_is_the_work_shared_out_but_no_less_than_a_search_and_a_run(
     settings, tmp_path, at_once, seconds
 ):
@@ -45,7 +45,7 @@ def test_a_warm_up_given_in_steps_is_cut_with_them(study, tmp_path):
     planned = plan(study(train={"steps": 200, "warmup": 100, "lr": "auto"}), tmp_path)
     forecaster = Forecaster(planned, {"lora": MEASURED}, StudyFolder(tmp_path), 1)
     (row,) = forecaster.forecast(Cuts(seeds=1, test_rows=1, step_share=0.5)).candidates
-    assert row.search_seconds == 5 * 51 + 3 * (75 - 51)
+    assert row.search_seconds == 5 * 51 + 3 * (55 - 51) + 1.5 * 55
 
 
 @pytest.mark.parametrize(("method", "generates"), [("lora", False), ("lily", True)])
@@ -75,7 +75,7 @@ def test_a_default_length_that_is_cut_still_keeps_its_best_of_as_many_validation
 def test_a_candidate_that_ran_out_of_memory_does_not_fit(settings, tmp_path):
     measured = {"lora": MEASURED, "adalora": Result(status="out_of_memory")}
     forecast = Forecaster(plan(settings, tmp_path), measured, StudyFolder(tmp_path), 1).forecast()
-    assert ([row.fits for row in forecast.candidates], forecast.seconds) == ([True, False], 146)
+    assert ([row.fits for row in forecast.candidates], forecast.seconds) == ([True, False], 150.5)
 
 
 def test_a_budget_cuts_every_candidate_alike_says_so_and_resumes(settings, tmp_path, workers_here):
