@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -65,7 +65,8 @@ def run_study(
         _planned(study, overrides, folder, display) as plan,
         _launcher(plan, ray) as launcher,
     ):
-        launcher.capacity(plan.most_processes)  # This raises if a job would find too few devices.
+        if plan.trained:
+            launcher.capacity(plan.most_processes)  # This raises if a job would find too few devices.
         if seconds:
             plan = _within_budget(plan, seconds, _scheduler(plan, folder, display, retry_failed), launcher)
         scheduler = _scheduler(plan, folder, display, retry_failed)
@@ -134,8 +135,8 @@ def check_study(
             audit = audit_of(plan)
             if not forecast or audit.has_errors:
                 return audit
-            with Display(quiet=quiet) as display:
-                scheduler, launcher = _scheduler(plan, folder, display), LocalLauncher(study.hang_seconds)
+            with Display(quiet=quiet) as display, LocalLauncher(study.hang_seconds) as launcher:
+                scheduler = _scheduler(plan, folder, display)
                 return replace(audit, forecast=profile(plan, scheduler, launcher)[0].forecast())
     except InputError as error:
         return Audit(problems=(Problem("error", str(error)),))
@@ -203,9 +204,7 @@ def _without_errors(plan: Plan) -> Plan:
 
 def _launcher(plan: Plan, ray: str | None) -> AbstractContextManager[Launcher]:
     hang_seconds = plan.study.hang_seconds
-    return (
-        ClusterLauncher(ray, hang_seconds, plan.metrics) if ray else nullcontext(LocalLauncher(hang_seconds))
-    )
+    return ClusterLauncher(ray, hang_seconds, plan.metrics) if ray else LocalLauncher(hang_seconds)
 
 
 def _scheduler(plan: Plan, folder: StudyFolder, display: Display, retry_failed: bool = False) -> Scheduler:

@@ -19,9 +19,8 @@ def profile(plan: Plan, scheduler: Scheduler, launcher: Launcher) -> tuple[Forec
     The timings are stored, so a study that resumes is cut to its budget the same way.
     """
     specs, study = [candidate.profile for candidate in plan.trained], scheduler.store.study
-    at_once = study.first_capacity(
-        digest([spec.id for spec in specs])[:16], launcher.capacity(plan.most_processes)
-    )
+    capacity = launcher.capacity(plan.most_processes) if specs else 1
+    at_once = study.first_capacity(digest([spec.id for spec in specs])[:16], capacity)
     with scheduler.stopping_workers():
         while scheduler.start(specs, launcher):
             scheduler.wait()

@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from tuneoff.errors import InputError
@@ -51,10 +52,15 @@ class LocalLauncher:
 
     def __init__(self, hang_seconds: float, machine: Machine | None = None) -> None:
         self._hang_seconds = hang_seconds
-        self._machine = machine or Machine.here()
+        self._given_machine = machine
         self._under_way: dict[Worker, list[str]] = {}
         self._forks = False
         self._servers: dict[tuple[str, bool], ForkServer] = {}
+
+    @cached_property
+    def _machine(self) -> Machine:
+        """Found on first use, since a study without a model never imports torch."""
+        return self._given_machine or Machine.here()
 
     def __enter__(self) -> Self:
         self._forks = sys.platform == "linux"  # Apple's libraries do not survive a fork.
