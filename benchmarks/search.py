@@ -50,7 +50,7 @@ def judge(title, candidate, scored, seeds, out):
     """Print a row of the table, and return whether all is well. `scored` is the candidate with its test."""
 
     def results(plan, lr, seeds=None):
-        return [carry_out(run, out) for run in plan.runs(lr, plan.seeds[:seeds])]
+        return [carry_out(run, out) for run in plan.runs(lr, seeds)]
 
     def loss(runs):
         return fmean(math.inf if run.validation_loss is None else run.validation_loss for run in runs)
