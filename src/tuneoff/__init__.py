@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tuneoff.compare import Comparison, compare_runs
     from tuneoff.errors import InputError, TuneoffError
-    from tuneoff.exports import export
+    from tuneoff.exports import export, predict
     from tuneoff.report import write_report
     from tuneoff.spec import Study
     from tuneoff.study import check_study, prepare_study, run_study
@@ -24,6 +24,7 @@ __all__ = [
     "check_study",
     "compare_runs",
     "export",
+    "predict",
     "prepare_study",
     "rescore",
     "run_study",
@@ -38,6 +39,7 @@ _HOMES = {
     "check_study": "study",
     "compare_runs": "compare",
     "export": "exports",
+    "predict": "exports",
     "prepare_study": "study",
     "rescore": "study",
     "run_study": "study",

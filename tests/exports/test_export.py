@@ -24,10 +24,11 @@ def runs_of(study, name):
 def test_the_pick_is_exported_with_its_tokenizer_stop_tokens_and_card(finished, tied, colours, tmp_path):
     exported = export(finished, tmp_path / "out")
     assert exported.candidate == compare_runs(finished).verdict.pick
-    assert (exported.check.outputs, exported.check.near_ties) == (6, 0)
+    assert (exported.check.prompts, exported.check.outputs, exported.check.near_ties) == (6, 6, 0)
     assert AutoTokenizer.from_pretrained(exported.path).eos_token == "<eos>"
     generation = GenerationConfig.from_pretrained(exported.path)
-    assert (generation.eos_token_id, generation.max_new_tokens, generation.do_sample) == ([0], 4, False)
+    assert (generation.eos_token_id[0], generation.max_new_tokens) == (0, 4)
+    assert (generation.do_sample, generation.temperature) == (False, 0)
 
     card = (tmp_path / "out/README.md").read_text()
     assert yaml.safe_load(card.split("---\n")[1])["pipeline_tag"] == "text-generation"

@@ -24,6 +24,7 @@ from tuneoff.cli.options import (
     Prefer,
     StudyFile,
 )
+from tuneoff.cli.predict import predict
 from tuneoff.errors import InputError
 
 app = typer.Typer(
@@ -249,6 +250,7 @@ def rescore(
 
 
 app.command()(export)
+app.command()(predict)
 
 
 @app.command()

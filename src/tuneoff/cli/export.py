@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tuneoff.cli import output
-from tuneoff.cli.options import Json
+from tuneoff.cli.options import Base, Json, TrustRemoteCode
 
 
 def export(
@@ -23,21 +23,17 @@ def export(
     force: Annotated[
         bool, typer.Option("--force", help="Replace an earlier export, and a model in the repository.")
     ] = False,
-    base: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Where the base model is now, if it has moved.")
-    ] = None,
+    base: Base = None,
     metric: Annotated[
         str | None, typer.Option(metavar="NAME", help="What scores a merge into dequantised weights.")
     ] = None,
-    trust_remote_code: Annotated[
-        bool, typer.Option("--trust-remote-code", help="Let the base model run its own Python code.")
-    ] = False,
+    trust_remote_code: TrustRemoteCode = False,
     as_json: Json = False,
 ) -> None:
     """Write the winner's weights for the stock libraries, then reload and check them."""
     from tuneoff.exports import export as export_weights
 
-    with output.guarded(as_json):
+    with output.guarded(as_json, resumes=False):
         exported = export_weights(
             folder,
             out,

@@ -31,3 +31,10 @@ MaxSize = Annotated[
 MaxForgetting = Annotated[
     float | None, typer.Option(metavar="LOSS", help="Pick among those that forget at most this.")
 ]
+
+Base = Annotated[
+    Path | None, typer.Option(metavar="FOLDER", help="Where the base model is now, if it has moved.")
+]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Let the base model run its own Python code.")
+]

@@ -24,7 +24,7 @@ _WIDTH_OFF_A_TERMINAL = 200
 
 
 @contextmanager
-def guarded(as_json: bool) -> Iterator[None]:
+def guarded(as_json: bool, *, resumes: bool = True) -> Iterator[None]:
     """Turn a user's mistake into a message, and keep what libraries or scorers print off stdout."""
     try:
         with redirect_stdout(sys.stderr):
@@ -38,7 +38,7 @@ def guarded(as_json: bool) -> Iterator[None]:
             print_json({"error": message})
         raise typer.Exit(BAD_INPUT) from None
     except KeyboardInterrupt:
-        mention("Interrupted. The same command carries on from what is stored.")
+        mention("Interrupted." + " The same command carries on from what is stored." * resumes)
         raise typer.Exit(INTERRUPTED) from None
 
 

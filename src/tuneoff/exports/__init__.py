@@ -1,5 +1,6 @@
-"""Write a candidate's weights in a form that the stock libraries load, and check that they do."""
+"""Put a candidate's weights to use: export them for the stock libraries and servers, or answer with them."""
 
 from tuneoff.exports.api import Exported, export
+from tuneoff.exports.predicting import predict
 
-__all__ = ["Exported", "export"]
+__all__ = ["Exported", "export", "predict"]

@@ -3,13 +3,14 @@
 import shutil
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import InputError
 from tuneoff.exports.card import model_card
 from tuneoff.exports.local_paths import name_base
-from tuneoff.exports.source import base_model, choose_run, is_on_hub, training_as_run
+from tuneoff.exports.record import RECORD, ExportRecord, Kind
+from tuneoff.exports.source import Chosen, base_model, choose_run, is_on_hub, training_as_run
 from tuneoff.exports.staging import staged
 from tuneoff.files import (
     StrPath,
@@ -23,7 +24,7 @@ from tuneoff.files import (
 )
 from tuneoff.redaction import file_name
 from tuneoff.report import printable
-from tuneoff.spec import ModelSettings, anchored_metric
+from tuneoff.spec import ModelSettings, Pretrained, anchored_metric
 from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric
 from tuneoff.telemetry.console import format_bytes
 
@@ -31,15 +32,13 @@ if TYPE_CHECKING:
     from tuneoff.exports.check import Check
     from tuneoff.exports.write import Written
 
-_RECORD = "tuneoff.json"
-_RECORD_VERSION = 1
 _KINDS = {"adapter": "a PEFT adapter", "merged": "a merged model", "full": "a whole model"}
 
 
 @dataclass(frozen=True)
 class Exported:
     path: str
-    kind: Literal["adapter", "merged", "full"]
+    kind: Kind
     candidate: str
     seed: int
     run: str
@@ -125,13 +124,9 @@ def export(
             base_path = name_base(scratch, Path(model.name), out) if needs_local_base else None
             card = model_card(comparison, chosen, model, written, notes, repository=push, base_path=base_path)
             write_text(scratch / "README.md", card)
-            facts = {"format_version": _RECORD_VERSION, "run_id": chosen.spec.id, "seed": chosen.spec.seed}
-            write_json(
-                scratch / _RECORD,
-                facts | asdict(written) | {"base_path": base_path, "files": _files(scratch)},
-            )
+            write_json(scratch / RECORD, _record(chosen, written, base_path, scratch).model_dump())
             for weights in scratch.glob("*.safetensors"):
-                shutil.copymode(scratch / _RECORD, weights)  # They are written for their owner alone.
+                shutil.copymode(scratch / RECORD, weights)  # They are written for their owner alone.
             _validate_out(out, force)  # Minutes may have passed.
     except Exception as error:  # safetensors and tokenizers report a full disk in their own kinds of error.
         if not (reason := why_unwritable(error) or (isinstance(error, OSError) and error)):
@@ -156,6 +151,23 @@ def export(
     return replace(exported, pushed_to=hub.upload(out, push, private=private, force=force))
 
 
+def _record(chosen: Chosen, written: "Written", base_path: str | None, folder: Path) -> ExportRecord:
+    training = training_as_run(chosen.run)
+    model = training.model
+    shown = model if is_on_hub(model) else model.model_copy(update={"name": file_name(model.name)})
+    return ExportRecord.model_validate(
+        asdict(written)
+        | {
+            "run_id": chosen.spec.id,
+            "seed": training.seed,
+            "base": Pretrained(model=shown, model_digest=training.model_digest, backend=training.backend),
+            "amp": training.train.amp,
+            "base_path": base_path,
+            "files": _files(folder),
+        }
+    )
+
+
 def _validate_out(out: Path, force: bool) -> None:
     """Refuse a folder that holds anything but an export, since it is replaced whole."""
     if Path.cwd().is_relative_to(out):
@@ -165,7 +177,7 @@ def _validate_out(out: Path, force: bool) -> None:
     if not (present := _files(out)):
         return
     try:
-        ours = {_RECORD, *read_json(out / _RECORD)["files"]}
+        ours = {RECORD, *read_json(out / RECORD)["files"]}
     except (OSError, ValueError, KeyError, TypeError):
         ours = set()
     if others := [file for file in present if file not in ours]:

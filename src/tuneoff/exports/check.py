@@ -13,11 +13,12 @@ from tuneoff.backends.interface import Finished
 from tuneoff.errors import TuneoffError
 from tuneoff.exports.trained import Trained
 from tuneoff.jobs import evaluation
-from tuneoff.jobs.score import mean_score, scored
+from tuneoff.jobs.score import split_score
 from tuneoff.model.loaded import LoadedModel
 from tuneoff.model.methods.quirks import quirks_of
 from tuneoff.store import Prediction
 from tuneoff.tasks import Metric, TokenizedSplit, decode_output
+from tuneoff.tasks.endings import cut_output
 from tuneoff.tasks.scoring.reasoning import open_thought
 from tuneoff.tasks.tokens import decode
 
@@ -46,9 +47,11 @@ class Check:
     """How many of those left the stored output where two tokens were all but level."""
     losses: int | None = None
     """How many test examples' losses were computed again, where the study stored those."""
+    prompts: int | None = None
+    """How many of those examples' prompts the chat template made again from a message, token for token."""
 
     def describe(self) -> str:
-        parts = []
+        parts = [f"the chat template makes the tokens of {self.prompts} test prompts"] if self.prompts else []
         if self.outputs:
             same = f"{self.outputs - (self.near_ties or 0)} of {self.outputs} test outputs are identical"
             parts.append(same + (f" and {self.near_ties} differ by a near-tie" if self.near_ties else ""))
@@ -58,6 +61,12 @@ class Check:
             stored = self.stored_validation_loss
             parts.append(f"the validation loss is {self.validation_loss:.4f} for a stored {stored:.4f}")
         return "; ".join(parts)
+
+
+def checked_items(trained: Trained) -> list[int]:
+    """The places of the test examples that are checked, spread over the split."""
+    count = len(trained.predictions)
+    return list(np.linspace(0, count - 1, min(count, _MOST_ITEMS)).round().astype(int).tolist())
 
 
 class Reloaded:
@@ -75,8 +84,7 @@ class Reloaded:
     def check(self) -> Check:
         """Raises MismatchError. The loss counts too, since a lost adapter may leave the outputs alike."""
         trained = self.trained
-        count = len(trained.predictions)
-        chosen = np.linspace(0, count - 1, min(count, _MOST_ITEMS)).round().astype(int).tolist()
+        chosen = checked_items(trained)
         split, stored = trained.data.splits["test"].select(chosen), [trained.predictions[at] for at in chosen]
         found: dict[str, Any] = {}
         with evaluation.eval_mode(self.loaded, trained.spec.seed):
@@ -100,7 +108,7 @@ class Reloaded:
         split = self.trained.data.splits["test"]
         with evaluation.eval_mode(self.loaded, self.trained.spec.seed):
             rows = self._generate(split)[0] if metric.generates else self._by_loss(split)
-        return mean_score(scored(row, metric) for row in rows)
+        return split_score(rows, metric, self.trained.items)[1]
 
     @property
     def is_greedy(self) -> bool:
@@ -125,15 +133,15 @@ class Reloaded:
         outputs, path = self._generate(split)
         differing = [at for at, row in enumerate(stored) if row.output != outputs[at].output]
         for at in differing:
-            prompt = self._generator.request(split.prompt(at)).prompt.tolist()
-            if not self._is_near_tie(prompt, path.new_tokens.get(tuple(prompt), []), stored[at]):
+            request = self._generator.request(split.prompt(at))
+            if not self._is_near_tie(request, path.new_tokens.get(tuple(request.prompt), []), stored[at]):
                 raise MismatchError(
                     f"{len(differing)} of {len(stored)} test outputs differ, and not by near-ties alone: "
                     f"example {stored[at].id} gives {outputs[at].output!r:.80} for {stored[at].output!r:.80}"
                 )
         return len(differing)
 
-    def _is_near_tie(self, prompt: list[int], new: list[int], stored: Prediction) -> bool:
+    def _is_near_tie(self, request: GenerationRequest, new: list[int], stored: Prediction) -> bool:
         """Whether a token all but level with the best would have kept to the stored text.
 
         Only the way to the first departure counts, since after it the two continue different texts. Every
@@ -141,10 +149,15 @@ class Reloaded:
         """
         if not new:
             return False
+        prompt = request.prompt.tolist()
         ids = self.loaded.tensor(np.array([prompt + new[:-1]]))
         logits_TV = self.loaded.model(input_ids=ids, use_cache=False).logits[0, -len(new) :].float()
         for at, (token, logits) in enumerate(zip(new, logits_TV, strict=True)):
-            level = torch.nonzero(logits >= logits.max() - self._allowed_gap(logits)).flatten().tolist()
+            allowed = (
+                torch.tensor(request.allowed(new[:at])) if request.allowed else torch.arange(len(logits))
+            )
+            rivals = logits.cpu()[allowed]
+            level = allowed[rivals >= rivals.max() - self._allowed_gap(logits)].tolist()
             if any(other != token and self._keeps_to(prompt, [*new[:at], other], stored) for other in level):
                 return True
             if not self._keeps_to(prompt, new[: at + 1], stored):
@@ -169,7 +182,9 @@ class Reloaded:
         # A token may end part-way through a character.
         text = decode_output(self.tokenizer, prompt, new).removeprefix(thought).rstrip("\ufffd")
         endings = [] if stored.cut_off else [output + stop for stop in self.trained.generate.stop]
-        return output.startswith(text) or any(end.startswith(text) or text.startswith(end) for end in endings)
+        if not stored.cut_off and text != output == cut_output(text, self.trained.generate):
+            return True
+        return any(whole.startswith(text) for whole in (output, *endings))
 
 
 @dataclass(frozen=True)

@@ -1,45 +1,26 @@
-"""The code in a model card, which loads an export and asks it as training did.
+"""The code in a model card, which loads an export and asks it through its chat template.
 
 Users' text enters it only through `repr`, so it is always a string on one line.
 """
 
-import inspect
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tuneoff.exports.record import Usage
 from tuneoff.exports.source import is_on_hub
 from tuneoff.redaction import file_name
 from tuneoff.spec import QUANTIZED, ModelSettings
-from tuneoff.tasks import PromptFormat, fields
+from tuneoff.tasks import PromptFormat
 
 if TYPE_CHECKING:
-    from tuneoff.exports.companions import Usage
     from tuneoff.exports.write import Written
-
-_BLANK_LINE = repr("\n\n")
-_SAMPLES: dict[str | None, object] = {
-    **{style: ["...", "..."] for style in ("joined", "lines", "choices")},
-    "letter": 0,
-    "letter1": 1,
-}
 
 
 def snippet(written: "Written", base: ModelSettings, repository: str | None, base_path: str | None) -> str:
-    usage = written.usage
-    argument, example = _question(usage)
-    body = [*_prompt_lines(usage), *_generation_lines(usage)]
-    lines = [
-        *(["import ast", "import json", "from typing import Any", ""] if usage.prompt_format.fields else []),
-        *_loading_lines(written, base, repository, base_path),
-        *_field_functions(usage.prompt_format),
-        "",
-        "",
-        f"def answer({argument}):",
-        *(f"    {line}" for line in body),
-        "",
-        "",
-        f"print(answer({example!r}))",
-    ]
-    return "\n".join(lines)
+    parameters, example = _question(written.usage.prompt_format)
+    body = [*_message_lines(written.usage.prompt_format), *_generation_lines(written.usage)]
+    function = "\n    ".join([f"def answer({parameters}):", *body])
+    loading = "\n".join(_loading_lines(written, base, repository, base_path))
+    return "\n\n\n".join([loading, function, f"print(answer({example!r}))"])
 
 
 def _loading_lines(
@@ -104,96 +85,57 @@ def _quantization_lines(base: ModelSettings) -> list[str]:
     ]
 
 
-def _question(usage: "Usage") -> tuple[str, object]:
+def _question(form: PromptFormat) -> tuple[str, object]:
     """What `answer` takes, and a sample of it that holds none of the user's data."""
-    form = usage.prompt_format
     if form.pieces is None:
-        return "messages", [{"role": "user", "content": "Hello"}]
-    if form.is_plain_text:
-        return "prompt", "The"
-    row: dict[str, Any] = {}
-    for name in (form.pieces_with_input or form.pieces)[1::2]:
-        field = form.fields.get(name, fields.Field(name))
-        *outer, last = field.column, *field.path
-        inner = row
-        for key in outer:
-            if not isinstance(inner.get(key), dict):
-                inner[key] = {}
-            inner = inner[key]
-        inner[last] = _SAMPLES.get(field.style, "...")
-    return "row", row
+        return "messages, tools=None", [{"role": "user", "content": "Hello"}]
+    return ("prompt", "The") if form.is_plain_text else ("row", dict.fromkeys(form.names, "..."))
 
 
-def _field_functions(form: PromptFormat) -> list[str]:
-    """The source of the very functions that wrote lists and nested values into the prompts of training."""
-    functions = (fields.unpack, fields.reach, fields.list_choices, fields.write) if form.fields else ()
-    return [f"\n\n{inspect.getsource(function).rstrip()}" for function in functions]
-
-
-def _prompt_lines(usage: "Usage") -> list[str]:
-    form, lines = usage.prompt_format, []
-    if form.pieces and not form.is_plain_text:
-        lines.append(f"prompt = {_filled(form.pieces, form)}")
+def _message_lines(form: PromptFormat) -> list[str]:
+    if form.pieces is None:
+        return []
+    pieces = ("", form.message_field) if form.message_field else form.pieces
+    lines = [] if form.is_plain_text else [f"prompt = {_filled(pieces, form)}"]
     if form.pieces_with_input:
         lines += [
             "if str(row.get('input') or '').strip():",
             f"    prompt = {_filled(form.pieces_with_input, form)}",
         ]
-    if form.chat and form.pieces:
-        lines.append("messages = [{'role': 'user', 'content': prompt}]")
-    if form.pieces is None and not usage.has_system_turn:
-        lines += [
-            "if messages[0]['role'] == 'system':  # The template has no such turn.",
-            f"    content = messages[0]['content'] + {_BLANK_LINE} + messages[1]['content']",
-            "    messages = [messages[1] | {'content': content}, *messages[2:]]",
-        ]
-    # Each goes in front of what is there, so the study's own comes last.
-    if form.own_system:
-        lines += ["if row.get('system'):", *(f"    {line}" for line in _system_lines("row['system']", usage))]
-    if form.system:
-        lines += _system_lines(repr(form.system), usage)
-    if form.chat:
-        lines.append(
-            "prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)"
-        )
-    return lines
+    system = "{'role': 'system', 'content': row.get('system') or ''}, " * form.own_system
+    return [*lines, f"messages = [{system}{{'role': 'user', 'content': prompt}}]"]
 
 
 def _filled(pieces: tuple[str, ...], form: PromptFormat) -> str:
-    terms = [_value(piece, form) if at % 2 else repr(piece) for at, piece in enumerate(pieces) if piece]
-    return " + ".join(terms) or "''"
+    def value(name: str) -> str:
+        return f"str(row[{name!r}])" if name in form.fields else f"row[{name!r}]"
+
+    return (
+        " + ".join(value(piece) if at % 2 else repr(piece) for at, piece in enumerate(pieces) if piece)
+        or "''"
+    )
 
 
-def _value(name: str, form: PromptFormat) -> str:
-    if not (field := form.fields.get(name)):
-        return f"row[{name!r}]"
-    value = f"row.get({field.column!r})" if field.optional else f"row[{field.column!r}]"
-    value = f"reach({value}, {field.path!r})" if field.path else value
-    return f"write({value}, {field.style or 'json'!r})"
-
-
-def _system_lines(system: str, usage: "Usage") -> list[str]:
-    form = usage.prompt_format
-    if not form.chat:
-        return [f"prompt = {system} + {_BLANK_LINE} + prompt"]
-    own_turn = f"messages = [{{'role': 'system', 'content': {system}}}, *messages]"
-    content = f"{system} + {_BLANK_LINE} + messages[0]['content']"
-    joined = f"messages = [messages[0] | {{'content': {content}}}, *messages[1:]]"
-    if not usage.has_system_turn:
-        return [joined]
-    if form.pieces and not form.own_system:
-        return [own_turn]
-    return ["if messages[0]['role'] == 'system':", f"    {joined}", "else:", f"    {own_turn}"]
-
-
-def _generation_lines(usage: "Usage") -> list[str]:
-    opening = f"{list(usage.opening_ids)} + " if usage.opening_ids else ""
-    stops = f", stop_strings={list(usage.stop_strings)!r}, tokenizer=tokenizer" if usage.stop_strings else ""
+def _generation_lines(usage: Usage) -> list[str]:
+    chat = "messages, tools=tools" if usage.prompt_format.pieces is None else "messages"
+    lines = [
+        f"inputs = tokenizer.apply_chat_template({chat}, add_generation_prompt=True, return_tensors='pt')",
+        "start = inputs['input_ids'].shape[1]",
+    ]
+    options = (
+        f", stop_strings={list(usage.stop_strings)!r}, tokenizer=tokenizer" if usage.stop_strings else ""
+    )
+    if usage.generate and usage.generate.labels:
+        lines += [
+            f"labels = {list(map(list, usage.generate.labels))}",
+            "def allowed(_, ids):",
+            "    new = ids[start:].tolist()",
+            "    return [label[len(new)] for label in labels if label[: len(new)] == new]",
+        ]
+        options += ", prefix_allowed_tokens_fn=allowed"
     return [
-        f"ids = {opening}tokenizer.encode(prompt, add_special_tokens=False)",
-        "inputs = torch.tensor([ids], device=model.device)",
-        f"output = model.generate(input_ids=inputs, attention_mask=torch.ones_like(inputs){stops})",
-        f"stop_ids = {list(usage.stop_token_ids)}",
-        "new = [token for token in output[0, len(ids) :].tolist() if token not in stop_ids]",
-        "return tokenizer.decode(new)" + "".join(f".split({stop!r})[0]" for stop in usage.stop_strings),
+        *lines,
+        f"new = model.generate(**inputs.to(model.device){options})[0, start:].tolist()",
+        f"text = tokenizer.decode([token for token in new if token not in {list(usage.stop_token_ids)}])",
+        "return text" + "".join(f".split({stop!r})[0]" for stop in usage.stop_strings),
     ]

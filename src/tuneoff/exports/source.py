@@ -5,13 +5,25 @@ from pathlib import Path
 
 from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.compare.selection import best_on_validation
-from tuneoff.errors import DamagedError, InputError, suggest
+from tuneoff.errors import DamagedError, InputError, listed, suggest
 from tuneoff.files import StrPath
-from tuneoff.spec import ModelSettings, RunSpec, TrainSpec
+from tuneoff.spec import (
+    ModelSettings,
+    Pretrained,
+    RunSpec,
+    TrainSpec,
+)
 from tuneoff.store import JobFolder, Result
 
 # Any other may name a kernel on the Hub, which is code.
 _BUILT_IN_ATTENTION = ("eager", "sdpa")
+_WITHOUT_WEIGHTS = {
+    "untrained": "the base model as it is",
+    "few-shot": "the base model behind a few-shot prompt",
+    "adapter": "an adapter that you have already",
+    "outputs": "a file of outputs",
+    "endpoint": "a model on a server",
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,8 @@ class Chosen:
 def choose_run(comparison: Comparison, name: str | None) -> Chosen:
     """The named candidate or else the pick, with the seed that did best on validation."""
     candidate = _candidate(comparison, name)
+    if candidate.kind != "trained":
+        raise _no_weights(comparison, candidate)
     folders = [JobFolder(Path(path)) for path in candidate.runs]
     if any(folder.path.is_file() for folder in folders):
         raise InputError(
@@ -56,16 +70,29 @@ def choose_run(comparison: Comparison, name: str | None) -> Chosen:
 
 
 def _candidate(comparison: Comparison, name: str | None) -> CandidateSummary:
-    by_name = {candidate.name: candidate for candidate in comparison.candidates}
+    rows = (*comparison.baselines, *comparison.candidates)
+    by_name = {row.name: row for row in rows}
     name = comparison.verdict.pick if name is None else name
+    if name is None and len(rows) == 1:
+        return rows[0]
     if name is None:
         raise InputError(
-            f"There is no pick to export. {comparison.verdict.text} "
+            f"There is no pick. {comparison.verdict.text} "
             "Run the study again, or name one that has a finished run with --candidate."
         )
     if name not in by_name:
         raise InputError(f"--candidate: this study has no {name!r}. {suggest(name, by_name)}")
     return by_name[name]
+
+
+def _no_weights(comparison: Comparison, candidate: CandidateSummary) -> InputError:
+    kind = _WITHOUT_WEIGHTS.get(candidate.kind, "a baseline without a language model")
+    trained = [row.name for row in comparison.candidates if row.kind == "trained" and row.score]
+    subject = f"The pick, {candidate.name}," if candidate.name == comparison.verdict.pick else candidate.name
+    cure = (
+        f"Name one that has with --candidate: {listed(trained, 12)}." if trained else "No candidate here has."
+    )
+    return InputError(f"{subject} is {kind}, so it has no weights that this study trained. {cure}")
 
 
 def _finished(folder: JobFolder) -> Result | None:
@@ -83,16 +110,9 @@ def training_as_run(run: JobFolder) -> TrainSpec:
     return training.in_float32() if "float16" in run.read_result().fallbacks else training
 
 
-def base_model(spec: TrainSpec, moved_to: StrPath | None, trust_remote_code: bool) -> ModelSettings:
-    """The run's model as it loads now. A study's folder may come from anyone, so it grants no trust."""
-    model = spec.model
-    if model.trust_remote_code and not trust_remote_code:
-        raise InputError(
-            f"This study let {model.name} run its own Python code. "
-            "If you trust that model too, pass --trust-remote-code."
-        )
-    attention = model.attention if model.attention in _BUILT_IN_ATTENTION else None
-    model = model.model_copy(update={"attention": attention, "trust_remote_code": trust_remote_code})
+def base_model(spec: Pretrained, moved_to: StrPath | None, trust_remote_code: bool) -> ModelSettings:
+    """The run's model as it loads now."""
+    model = with_own_trust(spec.model, trust_remote_code)
     if is_on_hub(model):
         if moved_to is not None:
             raise InputError(f"--base: {model.name} is on the Hub, at a fixed commit. Leave --base out.")
@@ -104,12 +124,23 @@ def base_model(spec: TrainSpec, moved_to: StrPath | None, trust_remote_code: boo
     from tuneoff.model import locate_model
 
     model = model.model_copy(update={"name": str(folder)})
-    if locate_model(model).digest != spec.model_digest:
+    if spec.model_digest and locate_model(model).digest != spec.model_digest:
         raise InputError(
             f"The files in {folder} are not those that this run was trained on. "
             "Name an unchanged copy with --base, or run the study again on these."
         )
     return model
+
+
+def with_own_trust(model: ModelSettings, trust_remote_code: bool) -> ModelSettings:
+    """Stored settings under the user's own trust. A folder may come from anyone, so it grants none."""
+    if model.trust_remote_code and not trust_remote_code:
+        raise InputError(
+            f"This study let {model.name} run its own Python code. "
+            "If you trust that model too, pass --trust-remote-code."
+        )
+    attention = model.attention if model.attention in _BUILT_IN_ATTENTION else None
+    return model.model_copy(update={"attention": attention, "trust_remote_code": trust_remote_code})
 
 
 def is_on_hub(model: ModelSettings) -> bool:

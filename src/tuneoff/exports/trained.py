@@ -6,8 +6,9 @@ from typing import Self
 
 from tuneoff.errors import InputError
 from tuneoff.exports.source import training_as_run
-from tuneoff.spec import GenerateSettings, ModelSettings, TrainSpec
-from tuneoff.store import JobFolder, Prediction, StudyFolder
+from tuneoff.jobs.score import stored_items
+from tuneoff.spec import GenerateSpec, ModelSettings, TrainSpec
+from tuneoff.store import Items, JobFolder, Prediction, StudyFolder
 from tuneoff.tasks import PromptFormat, Tokenized
 
 
@@ -15,12 +16,13 @@ from tuneoff.tasks import PromptFormat, Tokenized
 class Trained:
     label: str
     spec: TrainSpec
-    generate: GenerateSettings
+    generate: GenerateSpec
     weights: Path
     data: Tokenized
     prompt_format: PromptFormat
     predictions: list[Prediction]
     """The predictions on the test split, in its order."""
+    items: Items
     validation_loss: float | None
 
     @classmethod
@@ -44,6 +46,7 @@ class Trained:
             data,
             prompt_format,
             predictions,
+            stored_items(stored, run),
             run.read_result().validation_loss,
         )
 

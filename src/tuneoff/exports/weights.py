@@ -41,7 +41,7 @@ def copy_weights(trained: Trained, folder: Path) -> list[str]:
         return []
 
     notes = []
-    with _loading(trained):
+    with loading(trained.weights):
         config = json.loads((folder / _ADAPTER_CONFIG).read_bytes())
         config["base_model_name_or_path"] = trained.spec.model.name
         if config.get("tokenizer_kwargs"):
@@ -66,7 +66,7 @@ def _write_with_towers(trained: Trained, folder: Path) -> None:
     cpu = torch.device("cpu")
     towers = find_towers(load_checkpoint(trained.spec.model, cpu))
     free_memory()
-    with _loading(trained):
+    with loading(trained.weights):
         model = load_model(trained.spec.model.stored_in(trained.weights), cpu)
     for path, tower in towers.items():
         owner, _, name = path.rpartition(".")
@@ -88,7 +88,7 @@ def load_adapter(trained: Trained, folder: Path) -> Any:
 
 def load_whole(trained: Trained, folder: Path, dtype: str) -> Any:
     settings = trained.spec.model.stored_in(folder).model_copy(update={"dtype": dtype})
-    with _loading(trained):
+    with loading(trained.weights):
         return load_checkpoint(settings, best_device())
 
 
@@ -143,18 +143,19 @@ def _untie_adapted(model: Any) -> None:
 
 
 def _with_adapter(base: Any, trained: Trained, folder: Path, seed: int) -> Any:
-    with _loading(trained):
+    with loading(trained.weights):
         return with_adapter(base, folder, trained.spec.model, seed)
 
 
 @contextmanager
-def _loading(trained: Trained) -> Iterator[None]:
+def loading(weights: Path) -> Iterator[None]:
+    """Turn an error in loading the weights in this folder into a short InputError."""
     try:
         yield
     except Exception as error:  # PEFT, safetensors and json each raise their own kinds.
         if is_out_of_memory(error):
             raise
         raise InputError(
-            f"The weights in {trained.weights} do not load ({describe(error.__cause__ or error)}). "
-            f"If they are damaged, delete {trained.weights.parent} and run the study again."
+            f"The weights in {weights} do not load ({describe(error.__cause__ or error)}). "
+            "If they are damaged, delete their run's folder and run the study again, or export them again."
         ) from error

@@ -3,16 +3,21 @@
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from tuneoff.errors import InputError, TuneoffError
 from tuneoff.exports import weights
-from tuneoff.exports.check import Check, MismatchError, Reloaded
-from tuneoff.exports.companions import Usage, write_companions
+from tuneoff.exports.check import Check, MismatchError, Reloaded, checked_items
+from tuneoff.exports.companions import write_companions
+from tuneoff.exports.llama_cpp import write_grammar
 from tuneoff.exports.local_paths import redact_configs
+from tuneoff.exports.ollama import write_modelfile
+from tuneoff.exports.prompts import Prompter
+from tuneoff.exports.record import Kind, Usage
+from tuneoff.exports.template_check import check_template, spelled_special_token
 from tuneoff.exports.trained import Trained
 from tuneoff.files import remove
-from tuneoff.jobs.score import mean_score, scored
+from tuneoff.jobs.score import split_score
 from tuneoff.model.faults import is_out_of_memory
 from tuneoff.model.loading import load_tokenizer
 from tuneoff.model.preview import validate_generation
@@ -24,7 +29,7 @@ from tuneoff.toolkit import free_memory
 
 @dataclass(frozen=True)
 class Written:
-    kind: Literal["adapter", "merged", "full"]
+    kind: Kind
     dtype: str
     """The type of the reloaded model's weights: for an adapter, its base model's."""
     usage: Usage
@@ -98,12 +103,12 @@ def _merged_as(
     )
     if not (trained.is_quantized and metric):
         return written
-    stored = mean_score(scored(row, metric) for row in trained.predictions)
+    stored = split_score(trained.predictions, metric, trained.items)[1]
     return replace(written, merged_score=reloaded.score(metric), unmerged_score=stored)
 
 
 def _finish(
-    kind: Literal["adapter", "merged", "full"],
+    kind: Kind,
     dtype: str,
     model: Any,
     trained: Trained,
@@ -111,11 +116,25 @@ def _finish(
     notes: list[str],
 ) -> tuple[Written, Reloaded]:
     """Add what goes with the weights, and check the model that was loaded from them."""
-    usage = write_companions(trained, folder)
+    form, test = trained.prompt_format, trained.data.splits["test"]
+    prompter = Prompter(load_tokenizer(trained.spec.model), form, trained.data.notes)
+    usage = write_companions(trained, prompter, folder)
     redact_configs(folder)
     tokenizer = load_tokenizer(trained.spec.model.stored_in(folder))
+    prompts = None
+    if special := spelled_special_token(form, prompter.encoder):
+        notes = [
+            *notes,
+            f"Training read {special} in the prompt as text. A chat template makes it one token.",
+        ]
+    else:
+        stored = [test.prompt(at).tolist() for at in checked_items(trained)]
+        prompts = check_template(tokenizer, prompter, form, stored)
     reloaded = Reloaded(model, tokenizer, trained)
-    check = reloaded.check()
+    check = replace(reloaded.check(), prompts=prompts)
+    if kind != "adapter":
+        write_grammar(folder, usage)
+        write_modelfile(folder, tokenizer, usage, int(test.prompt_lengths.max()))
     if trained.has_outputs and not reloaded.is_greedy:
         notes = [
             *notes,

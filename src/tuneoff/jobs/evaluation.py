@@ -15,6 +15,7 @@ from tuneoff.backends import GenerationBackend, GenerationRequest, LossBackend
 from tuneoff.jobs.monitor import Advance
 from tuneoff.model.examples import Ids, Tokens
 from tuneoff.model.loaded import LoadedModel
+from tuneoff.spec import GenerateSpec
 from tuneoff.store import Prediction
 from tuneoff.tasks import TokenizedSplit, decode_output
 from tuneoff.tasks.endings import LINE_BREAK, cut_output, has_ended_its_line
@@ -97,8 +98,7 @@ class Generator:
 
     tokenizer: Any
     stop_ids: tuple[int, ...]
-    settings: Any
-    """A GenerateSpec."""
+    settings: GenerateSpec
     context_length: int | None
     dist: Distributed = SINGLE_PROCESS
 

@@ -60,15 +60,6 @@ def split_score(rows: Sequence[Prediction], metric: Metric, items: Items) -> tup
     return updated, fmean(score.score for score in scores)
 
 
-def scored(row: Prediction, metric: Metric) -> Prediction:
-    """One prediction with its score, apart from its split."""
-    return split_score([row], metric, Items())[0][0]
-
-
-def mean_score(rows: Iterable[Prediction]) -> float:
-    return fmean(row.score or 0.0 for row in rows)
-
-
 def stored_result(spec: RunSpec, folder: JobFolder, stages: Iterable[Stage]) -> Result:
     """What these stages of the run have measured, as one result."""
     parts = filter(None, (folder.read_stage(spec, stage) for stage in stages))

@@ -29,6 +29,24 @@ class PromptFormat:
     def is_plain_text(self) -> bool:
         return self.pieces == ("",) and not self.system
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The distinct fields that the prompt may name."""
+        return tuple(dict.fromkeys((self.pieces_with_input or self.pieces or ())[1::2]))
+
+    @property
+    def message_field(self) -> str | None:
+        """The field that a user's message stands for. Without one, a message is the whole prompt."""
+        return self.names[0] if len(self.names) == 1 and not self.own_system else None
+
+    @property
+    def around_message(self) -> tuple[str, ...]:
+        """The texts that a user's message joins into a prompt."""
+        return self.pieces[::2] if self.pieces and self.message_field else ("", "")
+
+    def field_named(self, name: str) -> Field:
+        return self.fields.get(name, Field(name))
+
     def save(self, folder: Path) -> None:
         write_json(folder / _FILE, {"version": _VERSION} | asdict(self))
 
