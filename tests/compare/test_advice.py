@@ -1,5 +1,6 @@
 import shlex
 
+import numpy as np
 import pytest
 from compare.stored import right, store_study
 
@@ -67,3 +68,13 @@ def test_the_command_is_quoted_for_a_shell_and_its_paths_stay_out_of_a_report(tm
     )
     assert "secret" not in headline
     assert "seeds" in headline.rpartition("tuneoff run")[2]
+
+
+@pytest.mark.parametrize("cap", [10, None])
+def test_a_small_test_set_is_the_bottleneck_though_three_seeds_weigh_more(tmp_path, cap):
+    rng = np.random.default_rng(0)
+    difficulty = rng.random(40)
+    scores = {name: (1.0 * (difficulty + rng.normal(0, 0.2, (3, 40)) < 0.5)).tolist() for name in "ab"}
+    verdict = advised(tmp_path, scores, max_seeds=cap)
+    assert (verdict.bottleneck, verdict.overrides[-1]) == ("test_items", "data.test=FILE")
+    assert "Test items are the bottleneck" in verdict.text

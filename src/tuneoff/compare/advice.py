@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tuneoff.compare.comparison import Bottleneck, Verdict
 from tuneoff.compare.evidence import Entry
@@ -16,11 +16,16 @@ from tuneoff.store import Manifest
 _MORE_SEEDS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 70, 90)
 _USUAL_CAP = 10
 _ITEM_FACTORS = (1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 6, 11, 21, 51, 101)
-_SHORT_OF: dict[Bottleneck, str] = {
-    "seeds": "Seeds are the bottleneck",
-    "test_items": "Test items are the bottleneck",
-    "both": "Both seeds and test items are short",
-}
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    """What would settle a race: so many more seeds, or so many times the items. Either, unless both."""
+
+    bottleneck: Bottleneck
+    more_seeds: int | None = None
+    item_factor: float | None = None
+    needs_both: bool = False
 
 
 def with_advice(verdict: Verdict, standings: Standings, study: Manifest | None) -> Verdict:
@@ -37,23 +42,29 @@ def with_advice(verdict: Verdict, standings: Standings, study: Manifest | None) 
         )
 
     items = max(each.sample.items for each in survivors if each.sample)
-    bottleneck, more_seeds, factor = _outlook(standings.race, seeds)
-    more_items = _two_digits(items * (factor - 1)) if factor else None
+    outlook = _outlook(standings.race, seeds, study.max_seeds if study else None)
+    more_items = _two_digits(items * (outlook.item_factor - 1)) if outlook.item_factor else None
     overrides, amounts, note = [], [], ""
-    if bottleneck != "test_items" and 0 < seeds < MOST_SEEDS:
-        wanted = min(seeds + (more_seeds or max(seeds, _USUAL_CAP - seeds)), MOST_SEEDS)
+    if (outlook.bottleneck == "seeds" or outlook.needs_both) and 0 < seeds < MOST_SEEDS:
+        wanted = min(seeds + (outlook.more_seeds or max(seeds, _USUAL_CAP - seeds)), MOST_SEEDS)
         overrides.append(_seeds_override(study, seeds, wanted))
         amounts.append(_more(wanted - seeds, "seed"))
-    if bottleneck != "seeds":
+    if outlook.bottleneck == "test_items" or outlook.needs_both:
         added, note = _items_overrides(survivors[0], study, items, items + (more_items or 3 * items))
         overrides += added
         amounts.append(_more(more_items or 3 * items, "test item"))
-    outlook = f"about {' and '.join(amounts)} would settle it, if the gaps hold"
-    if not (more_seeds or more_items):
-        outlook = "more would narrow the bound, but settling it may take a wider margin"
-    verdict = replace(verdict, more_seeds=more_seeds, more_test_items=more_items)
-    verdict = replace(verdict, bottleneck=bottleneck, needs_both=bottleneck == "both")
-    return _ending_in(verdict, f"{_SHORT_OF[bottleneck]}: {outlook}.{note}", overrides, study)
+    effect = f"about {' and '.join(amounts)} would settle it, if the gaps hold"
+    if not (outlook.more_seeds or more_items):
+        effect = "more would narrow the bound, but settling it may take a wider margin"
+    verdict = replace(
+        verdict,
+        bottleneck=outlook.bottleneck,
+        more_seeds=outlook.more_seeds,
+        more_test_items=more_items,
+        needs_both=outlook.needs_both,
+    )
+    short = "Seeds" if outlook.bottleneck == "seeds" else "Test items"
+    return _ending_in(verdict, f"{short} are the bottleneck: {effect}.{note}", overrides, study)
 
 
 def generic_command(overrides: Sequence[str]) -> str:
@@ -61,21 +72,28 @@ def generic_command(overrides: Sequence[str]) -> str:
     return shlex.join(["tuneoff", "run", "...", *_flags(overrides)])
 
 
-def _outlook(race: Race, seeds: int) -> tuple[Bottleneck, int | None, float | None]:
-    """The bottleneck, and the more seeds or the times the items that would settle the race."""
+def _outlook(race: Race, seeds: int, cap: int | None) -> _Outlook:
+    def item_factor(seeds: int) -> float | None:
+        return next((each for each in _ITEM_FACTORS if race.would_decide(seeds, each)), None)
+
     steps = [more for more in _MORE_SEEDS if 0 < seeds <= MOST_SEEDS - more]
     more_seeds = next((more for more in steps if race.would_decide(seeds + more)), None)
-    factor = next((each for each in _ITEM_FACTORS if race.would_decide(seeds, each)), None)
+    # On more items, a race goes on to its cap by itself.
+    factor = item_factor(max(seeds, cap or 0))
     # The first few seeds always weigh most, so the two kinds of noise are compared after those.
     heavier: Bottleneck = "test_items" if race.items_weigh_most(_USUAL_CAP) else "seeds"
     if more_seeds and factor:
-        return "seeds" if seeds + more_seeds <= _USUAL_CAP else heavier, more_seeds, factor
-    if more_seeds or factor:
-        return "seeds" if more_seeds else "test_items", more_seeds, factor
-    for more, times in zip(steps, _ITEM_FACTORS, strict=False):
+        return _Outlook("seeds" if seeds + more_seeds <= _USUAL_CAP else heavier, more_seeds, factor)
+    if factor:
+        return _Outlook("test_items", item_factor=factor)
+    if more_seeds and (heavier == "seeds" or seeds + more_seeds <= _USUAL_CAP):
+        return _Outlook("seeds", more_seeds)
+    # Much of what weighs most, and little of the other.
+    both = [(more, times) for times in _ITEM_FACTORS for more in steps if seeds + more >= _USUAL_CAP]
+    for more, times in sorted(both) if heavier == "test_items" else both:
         if race.would_decide(seeds + more, times):
-            return "both", more, times
-    return heavier, None, None
+            return _Outlook(heavier, more, times, needs_both=True)
+    return _Outlook(heavier)
 
 
 def _ending_in(verdict: Verdict, advice: str, overrides: list[str], study: Manifest | None) -> Verdict:

@@ -14,7 +14,7 @@ from tuneoff.compare.limits import Limits
 from tuneoff.spec.candidate import Kind as CandidateKind
 from tuneoff.store import Backend, Search, Status
 
-Bottleneck = Literal["seeds", "test_items", "both"]
+Bottleneck = Literal["seeds", "test_items"]
 Cost = Literal["peak_memory_bytes", "checkpoint_bytes", "train_seconds"]
 Preference = Literal["memory", "size", "time"]
 COSTS: dict[Preference, Cost] = {
@@ -68,6 +68,8 @@ class CandidateSummary:
     """By the name of each of the study's metrics, `score` first."""
     training_rows: int | None = None
     """How many rows it could learn from."""
+    training_digest: str | None = None
+    """Equal for those that could learn from the same rows."""
     examples_seen: int | None = None
     """How many examples it was shown, counting each pass."""
     seconds_per_answer: float | None = None

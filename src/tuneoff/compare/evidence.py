@@ -198,6 +198,7 @@ class Entry:
             kind=self.kind,
             model=self.model,
             training_rows=self.seen.rows if self.seen else None,
+            training_digest=self.seen.digest if self.seen else None,
             examples_seen=self.seen.examples if self.seen else None,
             seconds_per_answer=test_seconds / self.sample.items if test_seconds and self.sample else None,
             still_improving=2 * sum(bool(run.result.still_improving) for run in self.finished)

@@ -54,7 +54,7 @@ class Gaps:
     def squared_half_widths(self, claims: tuple[int, ...] = (1,)) -> tuple[Floats, Floats]:
         """The items' and the seeds' parts of h². Each column shares its error among so many `claims`."""
         shared = self.residual_variance / 2
-        z, t = _quantiles(self.freedom, int(self.seeds.max()), claims)
+        z, t = _z_squared(self.freedom, claims), _t_squared(int(self.seeds.max()), claims)
         by_seeds = t[self.seeds, np.arange(len(claims))] * (self.seed_variance + shared)
         return z * (self.item_variance + shared), by_seeds
 
@@ -172,15 +172,16 @@ def _squared_distances(vectors: Floats) -> Floats:
     return distances
 
 
-@lru_cache(maxsize=1024)
-def _quantiles(freedom: int, most_seeds: int, claims: tuple[int, ...]) -> tuple[Floats, Floats]:
-    """z² for each column, and t² for each count of seeds and each column. One seed has no t."""
-    z = [student(freedom, TAIL / each) for each in claims]
+@lru_cache(maxsize=256)
+def _z_squared(freedom: int, claims: tuple[int, ...]) -> Floats:
+    return np.square([student(freedom, TAIL / each) for each in claims])
+
+
+@lru_cache(maxsize=256)
+def _t_squared(most_seeds: int, claims: tuple[int, ...]) -> Floats:
+    """For each count of seeds from 0, and each column. It takes two seeds to have a t."""
     t = [
-        [
-            student(seeds - 1, _SEED_TAIL / (seeds - 1) / math.sqrt(each)) if seeds > 1 else 0
-            for each in claims
-        ]
-        for seeds in range(most_seeds + 1)
+        [student(freedom, _SEED_TAIL / freedom / math.sqrt(each)) for each in claims]
+        for freedom in range(1, most_seeds)
     ]
-    return np.square(z), np.square(t, dtype=float)
+    return np.square([[0.0] * len(claims)] * 2 + t)

@@ -59,7 +59,7 @@ def _judged(standings: Standings) -> Verdict:
         return _with_one_seed(standings, pick, rivals)
 
     cheaper = tuple(
-        Contender(each.name, _clipped(standings.shortfall(each, pick), pick))
+        Contender(each.name, standings.shortfall(each, pick))
         for each in sorted(rivals, key=standings.cost)
         if standings.is_cheaper(each, pick)
     )
@@ -69,8 +69,12 @@ def _judged(standings: Standings) -> Verdict:
         lead = _leads(pick, rivals[:1], standings)[0]
         text = f"Take {pick.name}, which wins with {_mean(pick)}, {_ahead(lead, rivals[0].name)}."
     else:
-        cheaper = tuple(each for each in cheaper if each.name in contenders)
-        bound = "" if regret is None else f" and is {_at_most(regret, standings)}"
+        cheaper = tuple(
+            each for each in cheaper if each.name in contenders and each.worse_by_at_most < _widest(pick)
+        )
+        bound = (
+            f" and is {_at_most(regret, standings)}" if regret is not None and regret < _widest(pick) else ""
+        )
         text = f"{_for_now(pick)}{bound}. It is not shown to be better than {listed(contenders)}."
         if last.kind == "tie":
             text = (
@@ -141,11 +145,12 @@ def _contenders(standings: Standings) -> tuple[str, ...]:
 
 def _regret(standings: Standings, pick: Entry) -> float | None:
     regret = standings.rounds[-1].regrets[pick.name]
-    return _clipped(regret, pick) if math.isfinite(regret) and not _has_one_seed(pick) else None
+    return min(regret, _widest(pick)) if math.isfinite(regret) and not _has_one_seed(pick) else None
 
 
-def _clipped(bound: float, pick: Entry) -> float:
-    return min(bound, 1.0) if pick.sample and pick.sample.bounded else bound
+def _widest(pick: Entry) -> float:
+    """The largest gap that its scores allow. A bound of that size says nothing."""
+    return 1.0 if pick.sample and pick.sample.bounded else math.inf
 
 
 def _leads(entry: Entry, others: Sequence[Entry], standings: Standings) -> list[Interval]:
@@ -164,8 +169,8 @@ def _saving(standings: Standings, pick: Entry, contenders: Sequence[str]) -> str
 
 
 def _about_cheaper(cheaper: Sequence[Contender], standings: Standings, caveat: str = "") -> Iterator[str]:
-    if known := [each for each in cheaper if math.isfinite(each.worse_by_at_most)]:
-        costs = [f"{each.name} (at most {_figure(max(each.worse_by_at_most, 0))} worse)" for each in known]
+    if cheaper:
+        costs = [f"{each.name} (at most {_figure(max(each.worse_by_at_most, 0))} worse)" for each in cheaper]
         yield f"Cheaper in {standings.prefer}{caveat}: {listed(costs)}."
 
 
