@@ -1,4 +1,4 @@
-"""Every candidate's answers to the test items, over its seeds."""
+"""Every candidate's and baseline's answers to the test items, over its seeds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.errors import InputError
 from tuneoff.report.table import ranked
-from tuneoff.report.text import clipped
 from tuneoff.store import JobFolder, Prediction
 
 OUTCOMES = ("right", "partly right", "wrong", "unparsed", "cut off", "scored")
 """An answer is merely "scored" where the metric knows no right and wrong, as with the loss."""
-MOST_CHARACTERS = 480
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,9 @@ class Answers:
     seeds: tuple[int, ...]
     ids: Sequence[str]
     references: Sequence[str]
+    alternatives: Sequence[tuple[str, ...]]
     outputs: Sequence[Sequence[str | None]]
-    """The outputs, clipped, and shaped [seeds, items] like the arrays."""
+    """Shaped [seeds, items], like the arrays."""
     scores: NDArray[np.float64]
     parsed: NDArray[np.bool_]
     cut_off: NDArray[np.bool_]
@@ -71,8 +70,9 @@ def _read(summary: CandidateSummary, fingerprint: str | None) -> Answers | None:
         summary=summary,
         seeds=tuple(each.seed for each in finished.values()),
         ids=[row.id for row in seeds[0]],
-        references=[clipped(row.reference, MOST_CHARACTERS) for row in seeds[0]],
-        outputs=[[row.output and clipped(row.output, MOST_CHARACTERS) for row in rows] for rows in seeds],
+        references=[row.reference for row in seeds[0]],
+        alternatives=[row.alternatives for row in seeds[0]],
+        outputs=[[row.output for row in rows] for rows in seeds],
         scores=np.array([[row.score for row in rows] for rows in seeds], dtype=np.float64),
         parsed=np.array([[row.parsed for row in rows] for rows in seeds]),
         cut_off=np.array([[row.cut_off for row in rows] for rows in seeds]),

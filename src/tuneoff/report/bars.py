@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from tuneoff.report.answers import OUTCOMES, Answers, are_graded
-from tuneoff.report.document import Subject
 from tuneoff.report.text import format_duration
+from tuneoff.report.traces import Subject
 
 _COLOURS = 7
 # Blue for right and vermilion for wrong stay apart for every common kind of colour blindness.

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tuneoff.compare import Comparison
 from tuneoff.errors import listed
-from tuneoff.report.table import ranked
+from tuneoff.report.table import has_other_data, ranked
 
 _NOTABLE_SHARE = 0.05
 _JOBS = {"train": "trained", "generate": "generated"}
@@ -36,8 +36,10 @@ def caveats_of(comparison: Comparison) -> Iterator[Caveat]:
     for row in rows:
         shares = {"held no answer": row.unparsed, "were cut off by the length limit": row.cut_off}
         for outcome, share in shares.items():
-            if share and share >= _NOTABLE_SHARE and row is not comparison.baseline:
+            if share and share >= _NOTABLE_SHARE and row.kind != "untrained":
                 yield Caveat("outputs", f"{row.name}: {share:.0%} of the outputs {outcome}.")
+    if other := [row.name for row in rows if has_other_data(row, comparison)]:
+        yield Caveat("note", f"{listed(other)} had other training data than candidates with as many rows.")
     for warning in comparison.warnings:
         yield Caveat("note", " ".join(warning.splitlines()))
 

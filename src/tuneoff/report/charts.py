@@ -4,19 +4,24 @@
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.compare.pareto import pareto_front
-from tuneoff.report.document import Subject
-from tuneoff.report.table import MEASURES, metric_name, ranked
+from tuneoff.report.table import MEASURES, is_baseline, metric_name, ranked
+from tuneoff.report.text import one_line
+from tuneoff.report.traces import Subject
 
 _MOST_POINTS_A_CURVE = 160
 _MOST_POINTS_A_CHART = 4000
 _MOST_CURVE_CHARTS = 14
-_COSTS = ("peak_memory_bytes", "train_seconds", "checkpoint_bytes", "forgetting", "trainable_parameters")
+_MOST_CANDIDATES_AS_LEVELS = 4
+_COSTS = (
+    *("peak_memory_bytes", "train_seconds", "seconds_per_answer"),
+    *("checkpoint_bytes", "forgetting", "trainable_parameters"),
+)
 _CURVES = {
     "loss": "Training loss",
     "validation_loss": "Validation loss",
@@ -31,6 +36,7 @@ _FROM_ZERO = ("_bytes", "_seconds", "_per_second", "mfu", "lr")
 _UNITS = {
     "_bytes": (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)),
     "_seconds": (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)),
+    "seconds_per_answer": (("s", 1), ("ms", 1e-3)),
 }
 
 
@@ -49,6 +55,14 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Level:
+    """A named line across a chart."""
+
+    name: str
+    y: float
+
+
+@dataclass(frozen=True)
 class Chart:
     title: str
     x_title: str
@@ -57,10 +71,12 @@ class Chart:
     log_x: bool = False
     log_y: bool = False
     from_zero: bool = False
+    whole_x: bool = False
+    """Whether x is a small count, with a tick at whole numbers only."""
     paths: list[list[int]] | None = None
     """The indices in `series` to join by lines, where each series is one point: a Pareto front, or
-    candidates that differ only in learning rate."""
-    baseline: float | None = None
+    candidates that differ only in x."""
+    levels: list[Level] = field(default_factory=list)
 
 
 def tradeoffs(comparison: Comparison) -> Iterator[Chart]:
@@ -68,7 +84,7 @@ def tradeoffs(comparison: Comparison) -> Iterator[Chart]:
     for cost in _COSTS:
         points = {
             who: (row, row.score.mean, spent)
-            for who, row in _finished(comparison)
+            for who, row in finished(comparison)
             if row.score and (spent := getattr(row, cost)) is not None and math.isfinite(spent)
         }
         if len(points) < 2:
@@ -80,14 +96,13 @@ def tradeoffs(comparison: Comparison) -> Iterator[Chart]:
         yield Chart(
             title=measure.title,
             x_title=measure.title + unit,
-            y_title=metric_name(comparison),
+            y_title=metric_name(comparison.metric),
             series=[
-                _scored(who, row, spent / size, measure.text(spent))
-                for who, (row, _, spent) in points.items()
+                scored(who, row, spent / size, measure.text(spent)) for who, (row, _, spent) in points.items()
             ],
             log_x=cost != "forgetting" and _spans_decades(costs),
             paths=[[names.index(name) for name in front]],
-            baseline=_baseline(comparison),
+            levels=levels(comparison, points.keys()),
         )
 
 
@@ -141,16 +156,16 @@ def curves(subjects: Sequence[Subject], *, every_key: bool) -> list[Chart]:
 
 def _scores_by_lr(comparison: Comparison, subjects: Sequence[Subject], *, searched: bool) -> Iterator[Chart]:
     """Test score against learning rate, if there was no search or candidates differ in nothing else."""
-    points = sorted((row.lr, who, row) for who, row in _finished(comparison) if row.lr and row.lr > 0)
+    points = sorted((row.lr, who, row) for who, row in finished(comparison) if row.lr and row.lr > 0)
     families: dict[str, list[int]] = {}
     for place, (_, who, _) in enumerate(points):
         if recipe := subjects[who].traces[0].recipe:
             families.setdefault(recipe, []).append(place)
     paths = [family for family in families.values() if points[family[0]][0] != points[family[-1]][0]]
     if paths or (not searched and len({lr for lr, _, _ in points}) > 1):
-        series = [_scored(who, row, lr, f"{lr:.3g}") for lr, who, row in points]
-        metric, baseline = metric_name(comparison), _baseline(comparison)
-        yield Chart("Test score", "Learning rate", metric, series, log_x=True, paths=paths, baseline=baseline)
+        series = [scored(who, row, lr, f"{lr:.3g}") for lr, who, row in points]
+        metric, lines = metric_name(comparison.metric), levels(comparison, {who for _, who, _ in points})
+        yield Chart("Test score", "Learning rate", metric, series, log_x=True, paths=paths, levels=lines)
 
 
 def _curve(who: int, runs: list[dict[int, float]], size: float, most: int, *, peaks: bool) -> Series:
@@ -168,20 +183,25 @@ def _curve(who: int, runs: list[dict[int, float]], size: float, most: int, *, pe
     return Series(who, x, mean, low, high) if len(runs) > 1 else Series(who, x, mean)
 
 
-def _scored(who: int, row: CandidateSummary, x: float, note: str) -> Series:
+def scored(who: int, row: CandidateSummary, x: float, note: str) -> Series:
+    """A candidate's score as one point, with its interval."""
     assert row.score
     mean, low, high = ([_rounded(value)] for value in (row.score.mean, row.score.low, row.score.high))
     return Series(who, [x], mean, low, high, note)
 
 
-def _finished(comparison: Comparison) -> Iterator[tuple[int, CandidateSummary]]:
+def finished(comparison: Comparison) -> Iterator[tuple[int, CandidateSummary]]:
+    """The candidates that ran to their end."""
     for who, row in enumerate(ranked(comparison)):
-        if row is not comparison.baseline and row.status == "done" and row.score:
+        if not is_baseline(row, comparison) and row.status == "done" and row.score:
             yield who, row
 
 
-def _baseline(comparison: Comparison) -> float | None:
-    return comparison.baseline.score.mean if comparison.baseline and comparison.baseline.score else None
+def levels(comparison: Comparison, drawn: Set[int]) -> list[Level]:
+    """The scores of the baselines, and of the candidates that train nothing and are not `drawn` as points."""
+    others = [row for who, row in finished(comparison) if row.kind != "trained" and who not in drawn]
+    rows = (*others[:_MOST_CANDIDATES_AS_LEVELS], *comparison.baselines)
+    return [Level(one_line(row.name), row.score.mean) for row in rows if row.score]
 
 
 def _unit(key: str, values: Sequence[float]) -> tuple[str, float]:

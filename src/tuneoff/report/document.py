@@ -6,22 +6,16 @@ from pathlib import Path
 
 from tuneoff.compare import Comparison
 from tuneoff.errors import listed
-from tuneoff.report import provenance
+from tuneoff.report import provenance, race
 from tuneoff.report.answers import Answers, read_answers
+from tuneoff.report.breakdowns import Breakdowns, break_down
 from tuneoff.report.caveats import Caveat, caveats_of
+from tuneoff.report.headline import Finding, findings, headline
 from tuneoff.report.logs import Log, log_caveats, log_summary, log_table
 from tuneoff.report.pairwise import Pairwise, compare_pairwise
-from tuneoff.report.table import Table, metric_name, ranked, ranking
-from tuneoff.report.traces import Trace, read_trace
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A candidate, the untrained model or a log."""
-
-    name: str
-    traces: tuple[Trace, ...]
-    """One trace for each run."""
+from tuneoff.report.table import Listing, Table, metric_name, other_metrics, ranked, ranking
+from tuneoff.report.text import counted
+from tuneoff.report.traces import Subject, read_trace
 
 
 @dataclass(frozen=True)
@@ -34,30 +28,39 @@ class Document:
     @cached_property
     def title(self) -> str:
         if not self.comparison:
-            return _counted(len(self.logs), "training log")
+            return counted(len(self.logs), "training log")
         models = [
             value.rstrip("/").rpartition("/")[2] for label, value in self._run_facts if label == "Model"
         ]
         on = f" on {listed(list(dict.fromkeys(models)), most=2)}" if models else ""
-        return _counted(len(self.comparison.candidates), "candidate") + on
+        return counted(len(self.comparison.candidates), "candidate") + on
 
     @cached_property
     def headline(self) -> str:
-        return self.comparison.verdict.text if self.comparison else log_summary(self.logs)
+        return headline(self.comparison) if self.comparison else log_summary(self.logs)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return findings(self.comparison) if self.comparison else []
 
     @cached_property
     def scoring(self) -> str | None:
         """How to read the scores."""
         if not self.comparison:
             return None
-        direction = "higher" if self.comparison.higher_is_better else "lower"
-        return (
-            f"The metric is “{metric_name(self.comparison)}”, and {direction} is better. A score is the mean "
-            f"over seeds on the test set. A difference within {self.comparison.margin:g} does not matter. "
-            "Costs are for one run, as the median over seeds."
-            + " A contender may be as good as the pick."
-            * bool(self.comparison.verdict.contenders)
-        )
+        comparison, rows = self.comparison, ranked(self.comparison)
+        metric = metric_name(comparison.metric)
+        direction = "higher" if comparison.higher_is_better else "lower"
+        sentences = {
+            f"The metric is “{metric}”, and {direction} is better.": True,
+            "The others do not decide.": other_metrics(comparison),
+            f"A difference within {comparison.margin:g} does not matter.": True,
+            "Scores are on the test set, as means over seeds. Costs are for one run, as medians.": any(
+                len(row.runs) > 1 for row in rows
+            ),
+            "A contender may be as good as the pick.": comparison.verdict.contenders,
+        }
+        return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -86,6 +89,14 @@ class Document:
         return compare_pairwise(self.answers, self.comparison) if self.comparison else None
 
     @cached_property
+    def breakdowns(self) -> Breakdowns | None:
+        return break_down(self.answers, self.comparison) if self.comparison else None
+
+    @cached_property
+    def rounds(self) -> Listing | None:
+        return race.rounds(self.comparison) if self.comparison else None
+
+    @cached_property
     def facts(self) -> dict[str, str]:
         return provenance.merged(self._run_facts)
 
@@ -101,7 +112,3 @@ class Document:
     @cached_property
     def _run_facts(self) -> list[provenance.Fact]:
         return [fact for subject in self.subjects for trace in subject.traces for fact in trace.facts]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

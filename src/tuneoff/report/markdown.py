@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
+from tuneoff.report import race
 from tuneoff.report.answers import OUTCOMES
 from tuneoff.report.bars import Bars, outcome_bars, time_bars
+from tuneoff.report.breakdowns import Breakdowns
 from tuneoff.report.document import Document
+from tuneoff.report.headline import Finding
 from tuneoff.report.markup import bullets, escaped, fenced, tabulated
 from tuneoff.report.pairwise import Attempt, Pairwise
 from tuneoff.report.table import NOT_MEASURED, Row, Table, fronts
 
 _MOST_EXAMPLES = 3
-_MOST_RIVALS = 10
+_MOST_RIVALS = 14
+_MOST_CLASSES_IN_A_MATRIX = 12
+_MOST_RIVALS_BY_CLASS = 4
 
 
 def render_markdown(document: Document) -> str:
@@ -21,6 +26,9 @@ def _blocks(document: Document) -> Iterator[str]:
     comparison = document.comparison
     yield f"# {escaped(document.title)}"
     yield escaped(document.headline)
+    if comparison and document.findings:
+        yield "\n".join(map(_finding, document.findings))
+        yield escaped(comparison.verdict.text)
     yield from map(_ranking, document.tables)
     if comparison and document.scoring:
         yield escaped(document.scoring)
@@ -29,6 +37,10 @@ def _blocks(document: Document) -> Iterator[str]:
     if document.caveats:
         yield "## Bear in mind"
         yield bullets(caveat.text for caveat in document.caveats)
+    if rounds := document.rounds:
+        yield from ("## The race", race.EXPLANATION, tabulated(rounds.titles, rounds.rows, align="---"))
+    if document.breakdowns:
+        yield from _breakdowns(document.breakdowns)
     if document.pairwise:
         yield from _pairwise(document.pairwise)
     if comparison and (
@@ -45,6 +57,11 @@ def _blocks(document: Document) -> Iterator[str]:
         yield from ("The study, with its overrides applied:", fenced(recipe.study.rstrip(), "yaml"))
 
 
+def _finding(finding: Finding) -> str:
+    command = f" Run `{finding.command}`." if finding.command else ""
+    return f"- **{finding.question}** {escaped(f'{finding.answer}. {finding.detail}')}{command}"
+
+
 def _ranking(table: Table) -> str:
     scored = [table.metric, "95% interval"] if table.metric else []
     rows = [
@@ -52,11 +69,12 @@ def _ranking(table: Table) -> str:
             row.name + (f" ({', '.join(row.tags)})" if row.tags else ""),
             *(_score_cells(row) if scored else ()),
             *(measure.text(row.values[measure.key]) for measure in table.measures),
+            *[row.model or NOT_MEASURED] * table.shows_models,
         ]
         for row in table.rows
     ]
     titles = ["Candidate" if scored else "Log", *scored, *(measure.title for measure in table.measures)]
-    return tabulated(titles, rows)
+    return tabulated(titles + ["Model"] * table.shows_models, rows)
 
 
 def _score_cells(row: Row) -> tuple[str, str]:
@@ -65,10 +83,46 @@ def _score_cells(row: Row) -> tuple[str, str]:
     return f"{row.score.mean:.3f}", f"{row.score.low:.3f} to {row.score.high:.3f}"
 
 
+def _breakdowns(breakdowns: Breakdowns) -> Iterator[str]:
+    first, *rivals = breakdowns.candidates[: _MOST_RIVALS_BY_CLASS + 1]
+    yield f"## {escaped(first.name)}, {breakdowns.noun} by {breakdowns.noun}"
+    left_out = f" The {first.left_out:,} rarest are left out." * bool(first.left_out)
+    yield (f"Means over {first.seeds} seeds." if first.seeds > 1 else "From one run.") + left_out
+    others = [{part.name: f"{part.f1:.3f}" for part in each.parts} for each in rivals]
+    rows = [
+        [
+            part.name,
+            f"{part.support:,g}",
+            *(f"{share:.3f}" for share in (part.precision, part.recall, part.f1)),
+            *(f1.get(part.name, NOT_MEASURED) for f1 in others),
+        ]
+        for part in first.parts
+    ]
+    titles = [breakdowns.noun.capitalize(), "Support", "Precision", "Recall", "F1"]
+    yield tabulated(titles + [f"F1 of {each.name}" for each in rivals], rows)
+
+    if first.cells and len(first.parts) <= _MOST_CLASSES_IN_A_MATRIX:
+        cells = {(row, column): f"{items:,g}" for row, column, items in first.cells}
+        matrix = [
+            [part.name, *(cells.get((row, column), "0") for column in range(len(first.columns)))]
+            for row, part in enumerate(first.parts)
+            if part.support
+        ]
+        yield "The confusion matrix has a row for each true class, and a column for each answer."
+        yield tabulated(["", *first.columns], matrix)
+    elif first.mistakes:
+        yield "The largest mistakes in the confusion matrix:"
+        mistakes = [(true, given, f"{items:,g}") for true, given, items in first.mistakes]
+        yield tabulated(["True class", "Answer", "Items"], mistakes, align="---")
+
+
 def _pairwise(pairwise: Pairwise) -> Iterator[str]:
     first, second = pairwise.names[:2]
     yield f"## {escaped(first)}, item by item"
-    yield f"Out of {pairwise.item_count:,} test items. One is gained where the mean over seeds is better."
+    yield escaped(
+        f"Out of {pairwise.item_count:,} test items. One is gained where the mean over seeds is better. "
+        + pairwise.notes
+    )
     rows = []
     for rival, name in enumerate(pairwise.names[1 : _MOST_RIVALS + 1], 1):
         gap = pairwise.differences[0, rival]

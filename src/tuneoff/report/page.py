@@ -8,9 +8,10 @@ from importlib.resources import files
 from typing import Any
 
 from tuneoff import __version__
-from tuneoff.report import charts
+from tuneoff.report import charts, race
 from tuneoff.report.answers import OUTCOMES
 from tuneoff.report.bars import outcome_bars, time_bars
+from tuneoff.report.data_sizes import by_training_rows
 from tuneoff.report.document import Document
 from tuneoff.report.pairwise import Pairwise
 from tuneoff.report.text import one_line, printable
@@ -24,6 +25,7 @@ _SCRIPTS = (
     "labels.js",
     "charts.js",
     "pairwise.js",
+    "breakdowns.js",
     "start.js",
 )
 # Inside a script element these could end it, or start a comment that hides its end.
@@ -35,6 +37,8 @@ def render_page(document: Document) -> str:
 
     comparison = document.comparison
     plots = {
+        "race": race.bounds(comparison) if comparison and document.rounds else [],
+        "training_rows": by_training_rows(comparison) if comparison else [],
         "tradeoffs": list(charts.tradeoffs(comparison)) if comparison else [],
         "learning_rates": list(charts.learning_rates(comparison, document.subjects)) if comparison else [],
         "curves": charts.curves(document.subjects, every_key=bool(document.logs)),
@@ -53,6 +57,7 @@ def render_page(document: Document) -> str:
         document=document,
         comparison=comparison,
         plots=plots,
+        about_race=race.EXPLANATION,
         outcomes=comparison and outcome_bars(document.answers, higher_is_better=comparison.higher_is_better),
         times=time_bars(document.subjects),
         version=__version__,
@@ -72,6 +77,7 @@ def _data(document: Document, plots: dict[str, list[charts.Chart]]) -> dict[str,
         "drawn": sorted(drawn, key=lambda who: ("pick" not in rows[who].tags, rows[who].kind != "log", who)),
         **{name: [asdict(chart) for chart in group] for name, group in plots.items()},
         "pairwise": document.pairwise and _packed(document.pairwise),
+        "breakdowns": document.breakdowns and _in_lines(asdict(document.breakdowns)),
     }
 
 
@@ -99,6 +105,7 @@ def _packed(pairwise: Pairwise) -> dict[str, Any]:
     return {
         "names": [one_line(name) for name in pairwise.names],
         "seeds": pairwise.seeds,
+        "seeded": pairwise.seeded,
         "item_count": pairwise.item_count,
         "right_or_wrong": pairwise.right_or_wrong,
         "outcomes": OUTCOMES,
@@ -110,6 +117,15 @@ def _packed(pairwise: Pairwise) -> dict[str, Any]:
         "items": items,
         "texts": list(texts),
     }
+
+
+def _in_lines(value: Any) -> Any:
+    """Nested data with each of its texts made one printable line."""
+    if isinstance(value, dict):
+        return {key: _in_lines(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_in_lines, value))
+    return one_line(value) if isinstance(value, str) else value
 
 
 def _as_json(data: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 One candidate gains an item from another where its mean score over seeds is the better one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -11,16 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuneoff.compare import Comparison, Interval
-from tuneoff.report.answers import MOST_CHARACTERS, OUTCOMES, Answers, are_graded
+from tuneoff.report.answers import OUTCOMES, Answers, are_graded
 from tuneoff.report.prompts import read_prompts
+from tuneoff.report.table import metric_name
 from tuneoff.report.text import clipped
+from tuneoff.tasks.scoring.corpus import CORPUS_METRICS
 
+_MOST_CHARACTERS = 480
 _EXAMPLES_EACH_WAY = 12
 _MOST_ITEMS = 240
 _MOST_BYTES_A_CANDIDATE = 40_000
 _LEAST_ROOM_BYTES = 600_000
 # Means of equal scores can differ in their last bit, as the order of the sum changes.
 _NOISE = 1e-9
+_WITHHELD = "(a training target, not shown)"
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,10 @@ class Pairwise:
 
     names: tuple[str, ...]
     seeds: tuple[int, ...]
+    seeded: tuple[bool, ...]
+    """Whether another seed would give other answers."""
+    notes: str
+    """What a reader must know about the differences and the prompts."""
     item_count: int
     right_or_wrong: bool
     gained: list[list[list[int]]]
@@ -82,22 +90,29 @@ def compare_pairwise(everyone: Sequence[Answers], comparison: Comparison) -> Pai
     means = np.stack([each.scores.mean(axis=0) for each in rivals])
     goodness = np.round(sign * means / _NOISE)
 
+    references = set(rivals[0].references)
+
     def attempt(who: int, item: int) -> Attempt:
         replies = (
-            Reply(rivals[who].outputs[seed][item], OUTCOMES[outcomes[who][seed, item]])
+            Reply(_shown(rivals[who], seed, item, references), OUTCOMES[outcomes[who][seed, item]])
             for seed in (best[who][item], worst[who][item])
         )
         return Attempt(float(means[who, item]), *replies)
 
+    def reference(item: int) -> str:
+        return clipped(rivals[0].references[item], _MOST_CHARACTERS)
+
     def size_bytes(item: int) -> int:
-        return _size_bytes([attempt(who, item) for who in range(len(rivals))], rivals[0].references[item])
+        return _size_bytes([attempt(who, item) for who in range(len(rivals))], reference(item))
 
     sample = _sample(goodness, size_bytes)
-    prompts = read_prompts(rivals[0].folder, {rivals[0].ids[item] for item in sample})
+    asked, prompts = _prompts(rivals, {rivals[0].ids[item] for item in sample})
     differences = comparison.differences([each.summary for each in rivals])
     return Pairwise(
         names=tuple(each.name for each in rivals),
         seeds=tuple(len(each.seeds) for each in rivals),
+        seeded=tuple(comparison.samples[each.summary.runs].seeded for each in rivals),
+        notes=" ".join(_notes(comparison, rivals[0], asked)),
         item_count=len(rivals[0].ids),
         right_or_wrong=graded and all(np.isin(each.scores, (0, 1)).all() for each in rivals),
         gained=[
@@ -111,14 +126,47 @@ def compare_pairwise(everyone: Sequence[Answers], comparison: Comparison) -> Pai
         items=tuple(
             Item(
                 id=clipped(rivals[0].ids[item], 80),
-                prompt=clipped(prompts.get(rivals[0].ids[item], ""), MOST_CHARACTERS) or None,
-                reference=rivals[0].references[item],
+                prompt=clipped(prompts.get(rivals[0].ids[item], ""), _MOST_CHARACTERS) or None,
+                reference=reference(item),
                 attempts=tuple(attempt(who, item) for who in range(len(rivals))),
                 gains=tuple(np.unique(goodness[:, item], return_inverse=True)[1].tolist()),
             )
             for item in sample
         ),
     )
+
+
+def _shown(answers: Answers, seed: int, item: int, references: Set[str]) -> str | None:
+    """An output as the report quotes it. The classical baselines answer with training rows' targets."""
+    output = answers.outputs[seed][item]
+    if output and answers.summary.kind in ("majority", "tfidf"):
+        return (
+            _WITHHELD
+            if references.isdisjoint({output, output.strip()})
+            else clipped(output, _MOST_CHARACTERS)
+        )
+    return output and clipped(output, _MOST_CHARACTERS)
+
+
+def _prompts(rivals: Sequence[Answers], ids: Set[str]) -> tuple[str | None, dict[str, str]]:
+    """Whose prompts can be shown, and those of these items. A few-shot prompt holds training rows."""
+    for each in rivals:
+        is_plain = each.summary.kind in ("trained", "untrained", "adapter")
+        if is_plain and (prompts := read_prompts(each.folder, ids)):
+            return each.name, prompts
+    return None, {}
+
+
+def _notes(comparison: Comparison, first: Answers, asked: str | None) -> Iterator[str]:
+    if comparison.metric in CORPUS_METRICS:
+        yield (
+            f"A difference is in {metric_name(comparison.metric)} over all items, which is no mean of "
+            "their own scores, so it need not follow the counts."
+        )
+    if (sample := comparison.samples[first.summary.runs]).draw_count < sample.items:
+        yield f"An interval counts each of the {sample.draw_count:,} groups of related items as one draw."
+    if asked:
+        yield f"Prompts are as {asked} saw them."
 
 
 def _sample(goodness: NDArray[np.float64], size_bytes: Callable[[int], int]) -> list[int]:
@@ -155,4 +203,4 @@ def _sample(goodness: NDArray[np.float64], size_bytes: Callable[[int], int]) -> 
 def _size_bytes(attempts: Sequence[Attempt], reference: str) -> int:
     """Estimate an item's size on the page, with the longest prompt. Equal texts count once."""
     texts = {reply.output or "" for each in attempts for reply in (each.best, each.worst)} | {reference}
-    return sum(len(text.encode(errors="replace")) for text in texts) + 24 * len(attempts) + MOST_CHARACTERS
+    return sum(len(text.encode(errors="replace")) for text in texts) + 24 * len(attempts) + _MOST_CHARACTERS

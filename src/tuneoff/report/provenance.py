@@ -14,9 +14,9 @@ from tuneoff.errors import InputError, listed
 from tuneoff.files import value_at
 from tuneoff.interop import PeftResult
 from tuneoff.redaction import redact_path, redact_settings
-from tuneoff.report.sharing import common_folder
+from tuneoff.report.sharing import common_folder, without_addresses, without_host
 from tuneoff.report.text import clipped, one_line
-from tuneoff.spec import Pretrained, RunSpec
+from tuneoff.spec import Adapter, Endpoint, Outputs, Pretrained, RunSpec
 from tuneoff.store import Result, StudyFolder
 
 Fact = tuple[str, str]
@@ -48,7 +48,7 @@ def merged(facts: Iterable[Fact]) -> dict[str, str]:
 def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
     training = spec.training
     return _known(
-        *(_model(spec, spec.source) if isinstance(spec.source, Pretrained) else ()),
+        *_of_source(spec),
         *((f"{split.capitalize()} data", _source(spec, split)) for split in ("train", "validation", "test")),
         ("Training", training and f"{training.steps} steps of {training.train.batch_size} examples"),
         ("Seeds", training and str(spec.seed)),
@@ -58,11 +58,18 @@ def facts_of_run(spec: RunSpec, result: Result) -> tuple[Fact, ...]:
     )
 
 
-def _model(spec: RunSpec, source: Pretrained) -> Iterator[tuple[str, object]]:
-    commit = value_at(spec.origin, "model", "commit")
-    yield "Model", redact_path(str(value_at(spec.origin, "model", "name") or source.model.name))
-    yield ("Model commit", commit) if commit else ("Model digest", source.model_digest[:16])
-    yield "Weights", source.model.dtype
+def _of_source(spec: RunSpec) -> Iterator[tuple[str, object]]:
+    source, commit = spec.source, value_at(spec.origin, "model", "commit")
+    if isinstance(source, Pretrained):
+        yield "Model", redact_path(str(value_at(spec.origin, "model", "name") or source.model.name))
+        yield ("Model commit", commit) if commit else ("Model digest", source.model_digest[:16])
+        yield "Weights", source.model.dtype
+    if isinstance(source, Adapter):
+        yield "Adapters", f"{redact_path(source.adapter)} (digest {source.adapter_digest[:12]})"
+    if isinstance(source, Outputs):
+        yield "Outputs", f"{redact_path(source.file)} (digest {source.outputs_digest[:12]})"
+    if isinstance(source, Endpoint):
+        yield "Served models", redact_path(without_addresses(source.endpoint.model))
 
 
 def facts_of_peft(peft: PeftResult, meta: Mapping[str, Any]) -> tuple[Fact, ...]:
@@ -103,9 +110,28 @@ def recipes(comparison: Comparison) -> list[Recipe]:
         name, typed = redact_path(str(out), base), manifest.command or ("run", "study.yaml")
         options = (_redact_option(option, base) for option in typed[4:])
         arguments = [*(redact_path(word, base) for word in typed[:2]), "--out", name, *options]
-        study = yaml.safe_dump(redact_settings(manifest.study, base), sort_keys=False, allow_unicode=True)
+        settings = redact_settings(_without_endpoints(manifest.study), base)
+        study = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
         found.append(Recipe(_command(arguments, name), study))
     return found
+
+
+def _without_endpoints(study: Mapping[str, Any]) -> dict[str, Any]:
+    """The study with a placeholder for each endpoint's address, also where that is the candidate's name."""
+
+    def hidden(candidate: Any) -> Any:
+        if not isinstance(url := value_at(candidate, "endpoint", "url"), str):
+            return candidate
+        endpoint = {
+            key: without_addresses(value) if isinstance(value, str) else value
+            for key, value in candidate["endpoint"].items()
+        }
+        return candidate | {"name": without_host(str(candidate.get("name")), url), "endpoint": endpoint}
+
+    candidates = study.get("candidates")
+    return (
+        {**study, "candidates": list(map(hidden, candidates))} if isinstance(candidates, list) else {**study}
+    )
 
 
 def _working_directory(out: Path, command: Sequence[str]) -> Path:
@@ -115,7 +141,7 @@ def _working_directory(out: Path, command: Sequence[str]) -> Path:
 
 
 def _redact_option(option: str, base: Path) -> str:
-    key, equals, value = option.partition("=")
+    key, equals, value = (without_addresses(option) if "url" in option else option).partition("=")
     return f"{key}{equals}{redact_settings(value, base, key.rpartition('.')[2])}"
 
 

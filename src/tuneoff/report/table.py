@@ -1,12 +1,13 @@
-"""The candidates in rank order, and the measures shown for each, in every format."""
+"""The candidates and baselines in rank order, and the measures shown for each, in every format."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tuneoff.compare import CandidateSummary, Comparison, Interval
-from tuneoff.report.text import format_count, format_duration
+from tuneoff.report.text import format_count, format_duration, format_latency
+from tuneoff.tasks.scoring import display_name
 from tuneoff.telemetry.console import format_bytes, format_rate
 
 NOT_MEASURED = "-"
@@ -28,9 +29,13 @@ class Measure:
 MEASURES = {
     measure.key: measure
     for measure in (
+        Measure("seeds", "Seeds", str),
+        Measure("training_rows", "Training rows", "{:,}".format),
+        Measure("examples_seen", "Examples seen", "{:,}".format),
         Measure("lr", "Learning rate", "{:.3g}".format),
         Measure("peak_memory_bytes", "Peak memory", format_bytes),
         Measure("train_seconds", "Training time", format_duration),
+        Measure("seconds_per_answer", "Time per answer", format_latency),
         Measure("checkpoint_bytes", "Saved size", format_bytes),
         Measure("trainable_parameters", "Trained parameters", format_count),
         Measure("forgetting", "Forgetting", "{:+.3f}".format),
@@ -46,6 +51,8 @@ class Row:
     values: Mapping[str, float | None]
     tags: tuple[str, ...] = ()
     score: Interval | None = None
+    model: str | None = None
+    """Its base model, in a table where those differ."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,18 @@ class Table:
     metric: str | None = None
     """None where the rows have no score."""
 
+    @property
+    def shows_models(self) -> bool:
+        return any(row.model for row in self.rows)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A small table that is already text."""
+
+    titles: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
 
 def table_of(rows: Sequence[Row], measures: Sequence[Measure], metric: str | None = None) -> Table:
     """A table of these rows, without the columns in which nothing was measured."""
@@ -63,31 +82,55 @@ def table_of(rows: Sequence[Row], measures: Sequence[Measure], metric: str | Non
 
 
 def ranked(comparison: Comparison) -> list[CandidateSummary]:
-    """The candidates, best first, then those without a score, then the untrained model."""
+    """The candidates and then the baselines, each best first, and those without a score last."""
     sign = -1 if comparison.higher_is_better else 1
-    candidates = sorted(
-        comparison.candidates, key=lambda row: (not row.score, sign * row.score.mean if row.score else 0)
-    )
-    return candidates + ([comparison.baseline] if comparison.baseline else [])
+    return [
+        row
+        for rows in (comparison.candidates, comparison.baselines)
+        for row in sorted(rows, key=lambda row: sign * row.score.mean if row.score else math.inf)
+    ]
 
 
-def metric_name(comparison: Comparison) -> str:
-    """The metric's short name, which for a scorer of the user's own is its function's."""
-    return comparison.metric.rpartition(":")[2]
+def is_baseline(row: CandidateSummary, comparison: Comparison) -> bool:
+    """Whether the row is a baseline's. Among several studies, a candidate may have a baseline's name."""
+    return any(row is each for each in comparison.baselines)
+
+
+def pick_of(comparison: Comparison) -> CandidateSummary | None:
+    return next((row for row in comparison.candidates if row.name == comparison.verdict.pick), None)
+
+
+def metric_name(metric: str) -> str:
+    """What tables call a metric. A scorer of the user's own goes by its function's name."""
+    return display_name(metric).rpartition(":")[2]
+
+
+def other_metrics(comparison: Comparison) -> list[str]:
+    """The metrics that are reported beside the one that decides."""
+    names = dict.fromkeys(name for row in ranked(comparison) for name in row.scores)
+    return [name for name in names if name != comparison.metric]
 
 
 def ranking(comparison: Comparison) -> Table:
+    summaries, metrics = ranked(comparison), other_metrics(comparison)
+    models_differ = len({each.model for each in summaries if each.model}) > 1
     rows = [
         Row(
-            name=summary.name,
-            kind="baseline" if summary is comparison.baseline else "candidate",
-            values={key: getattr(summary, key) for key in MEASURES},
-            tags=_tags(summary, comparison),
-            score=summary.score,
+            name=each.name,
+            kind="baseline" if is_baseline(each, comparison) else "candidate",
+            values={key: getattr(each, key) for key in MEASURES}
+            | {"seeds": len(each.seeds) or None}
+            | {f"scores.{name}": each.scores[name].mean if name in each.scores else None for name in metrics},
+            tags=_tags(each, comparison),
+            score=each.score,
+            model=each.model if models_differ else None,
         )
-        for summary in ranked(comparison)
+        for each in summaries
     ]
-    return table_of(rows, list(MEASURES.values()), metric_name(comparison))
+    scores = [Measure(f"scores.{name}", metric_name(name), "{:.3f}".format) for name in metrics]
+    dull = set(_alike(comparison))
+    measures = [measure for key, measure in MEASURES.items() if key not in dull]
+    return table_of(rows, scores + measures, metric_name(comparison.metric))
 
 
 def fronts(comparison: Comparison) -> list[str]:
@@ -98,16 +141,37 @@ def fronts(comparison: Comparison) -> list[str]:
     ]
 
 
-def _tags(summary: CandidateSummary, comparison: Comparison) -> tuple[str, ...]:
+def _alike(comparison: Comparison) -> Iterator[str]:
+    """The measures that earn a column only where candidates differ in them, and do not."""
+    scored = [row for row in comparison.candidates if row.score]
+    if len({len(row.seeds) for row in scored}) < 2:
+        yield "seeds"
+    if len({(row.training_rows, row.examples_seen) for row in scored if row.training_rows}) < 2:
+        yield from ("training_rows", "examples_seen")
+
+
+def _tags(row: CandidateSummary, comparison: Comparison) -> tuple[str, ...]:
+    verdict, baseline = comparison.verdict, is_baseline(row, comparison)
     tags = {
-        "pick": summary.name == comparison.verdict.pick and summary is not comparison.baseline,
-        "contender": summary.name in comparison.verdict.contenders and summary is not comparison.baseline,
-        summary.status.replace("_", " "): summary.status != "done",
-        "over limit": summary.over_limits,
-        "lr at edge": summary.search and summary.search.at_edge,
-        "fallback": summary.fallbacks,
-        "retried": summary.retries,
-        "shared device": summary.device_shared,
-        "other hardware": summary.unlike_hardware,
+        "pick": not baseline and row.name == verdict.pick,
+        "contender": not baseline and row.name in verdict.contenders,
+        "baseline": baseline,
+        "unbeaten": baseline and row.name in verdict.unbeaten_baselines,
+        row.status.replace("_", " "): row.status != "done",
+        "over limit": row.over_limits,
+        "other training data": has_other_data(row, comparison),
+        "still improving": row.still_improving,
+        "lr at edge": row.search and row.search.at_edge,
+        "fallback": row.fallbacks,
+        "retried": row.retries,
+        "shared device": row.device_shared,
+        "other hardware": row.unlike_hardware,
     }
     return tuple(tag for tag, applies in tags.items() if applies)
+
+
+def has_other_data(row: CandidateSummary, comparison: Comparison) -> bool:
+    """Whether it had as many training rows as the pick, or else an earlier candidate, but not the same."""
+    rivals = (pick_of(comparison) or row, *comparison.candidates)
+    first = next((each for each in rivals if each.training_rows == row.training_rows), row)
+    return first.training_digest != row.training_digest

@@ -10,20 +10,31 @@ from rich.table import Table
 from rich.text import Text
 
 from tuneoff.compare import CandidateSummary, Comparison
+from tuneoff.errors import listed
+from tuneoff.redaction import file_name
 from tuneoff.report.caveats import caveats_of
-from tuneoff.report.table import MEASURES, NOT_MEASURED, fronts, metric_name, ranked
+from tuneoff.report.race import dropped_after
+from tuneoff.report.table import NOT_MEASURED, fronts, metric_name, ranked, ranking
 from tuneoff.report.text import one_line
 
-_COLUMNS = {
+_TITLES = {
+    "seeds": "seeds",
+    "training_rows": "rows",
+    "examples_seen": "examples",
     "lr": "lr",
-    "train": "train_seconds",
-    "memory": "peak_memory_bytes",
-    "saved": "checkpoint_bytes",
-    "params": "trainable_parameters",
+    "train_seconds": "train",
+    "seconds_per_answer": "answer",
+    "peak_memory_bytes": "memory",
+    "checkpoint_bytes": "saved",
+    "trainable_parameters": "params",
     "forgetting": "forgetting",
 }
-# On a narrow terminal these go, in this order, before a name of ordinary length is broken.
-_DISPENSABLE = ("params", "forgetting", "lr", "saved", "train")
+# On a narrow terminal these go, in this order, before a name of ordinary length is broken. Further metrics
+# go after them, from the right.
+_DISPENSABLE = (
+    *("trainable_parameters", "forgetting", "lr", "checkpoint_bytes", "seeds", "train_seconds"),
+    *("examples_seen", "peak_memory_bytes", "seconds_per_answer", "model"),
+)
 _LONGEST_UNBROKEN_NAME = 64
 _ROWS_ON_A_SCREEN = 20
 
@@ -49,33 +60,41 @@ class _Ranking:
         rows = ranked(comparison)
         columns = _columns(comparison, rows)
         dropped = []
-        for title in _DISPENSABLE:
-            if title in columns and _width(columns) > options.max_width:
-                dropped.append(title)
-                del columns[title]
+        for key in (*_DISPENSABLE, *(key for key in reversed(columns) if key.startswith("scores."))):
+            if key in columns and _width(columns) > options.max_width:
+                dropped.append(columns.pop(key)[0])
         titles, *cells = zip(*columns.values(), strict=True)
-        table = plain_table(titles, cells)
+        count = len(comparison.candidates)
+        heading = [("baselines:", *[""] * (len(titles) - 1))] * bool(comparison.baselines)
+        table = plain_table(titles, [*cells[:count], *heading, *cells[count:]])
         for column in table.columns[1:]:
             column.no_wrap = True
-        for row, line in zip(rows, table.rows, strict=True):
-            picked = row.name == comparison.verdict.pick
-            line.style = "dim" if row is comparison.baseline else "bold" if picked else ""
+        for row, line in zip(rows[:count], table.rows, strict=False):
+            line.style = "bold" if row.name == comparison.verdict.pick else ""
+        for line in table.rows[count:]:
+            line.style = "dim"
         yield table
         if dropped:
-            yield Text(f"No room for {', '.join(dropped)}. Widen the terminal, or use --json.", "dim")
+            yield Text(
+                one_line(f"No room for {', '.join(dropped)}. Widen the terminal, or use --json."), "dim"
+            )
 
 
 def _columns(comparison: Comparison, rows: list[CandidateSummary]) -> dict[str, list[str]]:
-    """Each column's cells, under its title. One in which nothing was measured is left out."""
+    """Each column's title, and then its cells."""
+    table = ranking(comparison)
     columns = {
         "name": ["candidate", *map(_marked_name, rows)],
-        "score": [metric_name(comparison), *(_score_cells(row)[0] for row in rows)],
+        "score": [metric_name(comparison.metric), *(_score_cells(row)[0] for row in rows)],
         "interval": ["95% interval", *(_score_cells(row)[1] for row in rows)],
     }
-    for title, key in _COLUMNS.items():
-        values = [getattr(row, key) for row in rows]
-        if any(value is not None for value in values):
-            columns[title] = [title, *map(MEASURES[key].text, values)]
+    measures = {measure.key: measure for measure in table.measures}
+    titles = {key: each.title for key, each in measures.items() if key.startswith("scores.")} | _TITLES
+    for key, title in titles.items():
+        if key in measures:
+            columns[key] = [title, *(measures[key].text(row.values[key]) for row in table.rows)]
+    if table.shows_models:
+        columns["model"] = ["model", *(file_name(row.model or NOT_MEASURED) for row in table.rows)]
     return columns
 
 
@@ -110,6 +129,10 @@ def _score_cells(row: CandidateSummary) -> tuple[str, str]:
 
 def _notes(comparison: Comparison) -> Iterator[str]:
     if not comparison.higher_is_better:
-        yield f"Lower {comparison.metric} is better."
+        yield f"Lower {metric_name(comparison.metric)} is better."
+    if len(comparison.race) > 1:
+        left = dropped_after(comparison)
+        for seeds in sorted(set(left.values())):
+            yield f"Dropped after {seeds} seeds: {listed([name for name in left if left[name] == seeds])}."
     for caveat in caveats_of(comparison):
         yield "* " * (caveat.kind == "fallback") + caveat.text

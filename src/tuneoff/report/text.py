@@ -29,6 +29,19 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def format_latency(seconds: float) -> str:
+    return f"{float(f'{1000 * seconds:.2g}'):g} ms" if seconds < 0.995 else format_duration(seconds)
+
+
+def format_gap(gap: float) -> str:
+    """A difference with its sign, and with three decimals unless those would round it to zero."""
+    return f"{gap:+.1g}" if 1e-12 < abs(gap) < 0.0005 else f"{gap:+z.3f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def clipped(text: str, most: int) -> str:
     """Both ends of a long text, since an answer or a question usually comes last."""
     if len(text) <= most:

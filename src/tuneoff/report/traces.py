@@ -43,6 +43,15 @@ class Trace:
     """A digest that is equal for runs that differ in nothing but their learning rate and seed."""
 
 
+@dataclass(frozen=True)
+class Subject:
+    """A candidate, a baseline or a log."""
+
+    name: str
+    traces: tuple[Trace, ...]
+    """One trace for each run."""
+
+
 def read_trace(path: Path) -> Trace:
     """Read a run's folder or one of PEFT's files. The comparison already names what is damaged."""
     try:

@@ -154,6 +154,21 @@ function pointLabels(chart, plot, xs, ys, colours) {
   }));
 }
 
+/** A name above each level's right end. Levels that are too close for that share a label, the highest first. */
+function levelLabels(chart, plot, ys) {
+  const height = plot.clientHeight - MARGIN.t - MARGIN.b;
+  const labels = [];
+  for (const { name, y } of [...chart.levels].sort((a, b) => b.y - a.y)) {
+    const above = labels.at(-1);
+    if (above && (ys.share(above.y) - ys.share(y)) * height < LABEL_HEIGHT) above.names.push(name);
+    else labels.push({ y, names: [name] });
+  }
+  return labels.map(({ y, names }) => ({
+    xref: "paper", x: 1, y, xanchor: "right", yanchor: "bottom", showarrow: false, borderpad: 0,
+    text: plain(shortened(names.join(", "), Math.floor(plot.clientWidth / 9))),
+  }));
+}
+
 function draw(plot, chart, colours, joinedAs) {
   const points = chart.paths !== null;
   // In a crowd of curves, the start of a grey one must not flatten those that were chosen.
@@ -162,8 +177,9 @@ function draw(plot, chart, colours, joinedAs) {
     crowded && !slots.has(who) ? y.slice(Math.floor(y.length / 2)) : [y, low ?? [], high ?? []].flat(),
   );
   const xs = scale(chart.series.flatMap(({ x }) => x), chart.log_x, points || chart.log_x ? 0.06 : 0.015);
-  const ys = scale([...heights, chart.baseline], chart.log_y, points || chart.log_x ? 0.1 : 0.06);
-  if (!points && !chart.log_x) xs.range = [0, Math.max(xs.range[1] * 1.01, 8)];
+  const ys = scale([...heights, ...chart.levels.map(({ y }) => y)], chart.log_y, points || chart.log_x ? 0.1 : 0.06);
+  if (chart.whole_x) xs.range = [xs.range[0] - 0.1, xs.range[1] + 0.1];
+  else if (!points && !chart.log_x) xs.range = [0, Math.max(xs.range[1] * 1.01, 8)];
   if (chart.from_zero && ys.range[0] > 0) ys.range = [0, ys.range[1] * 1.05];
   const layout = {
     width: plot.clientWidth, height: plot.clientHeight, margin: { ...MARGIN, l: chart.y_title ? MARGIN.l : 44 },
@@ -177,13 +193,10 @@ function draw(plot, chart, colours, joinedAs) {
     dragmode: false,
     annotations: points ? pointLabels(chart, plot, xs, ys, colours) : [],
   };
-  if (chart.baseline !== null) {
-    const level = { xref: "paper", y0: chart.baseline, y1: chart.baseline, x0: 0, x1: 1 };
-    layout.shapes = [{ ...level, type: "line", layer: "below", line: { color: colours.muted, dash: "dot", width: 1 } }];
-    layout.annotations.push({
-      xref: "paper", x: 1, y: chart.baseline, xanchor: "right", yanchor: "bottom", text: "untrained", showarrow: false,
-    });
-  }
+  if (chart.whole_x) layout.xaxis.dtick = Math.ceil((xs.range[1] - xs.range[0]) / 12);
+  const line = { color: colours.muted, dash: "dot", width: 1 };
+  layout.shapes = chart.levels.map(({ y }) => ({ type: "line", layer: "below", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line }));
+  layout.annotations.push(...levelLabels(chart, plot, ys));
   const traces = points ? pointTraces(chart, colours, joinedAs) : lineTraces(chart, colours, ys.at(0.97));
   const fresh = !plot.data;
   Plotly.react(plot, traces, layout, PLOT_OPTIONS);
@@ -207,6 +220,13 @@ function startViews(section, charts, joinedAs, onView) {
     showHighlights(section.querySelector(".highlights"), candidatesIn([shown]));
   }
   return redraw;
+}
+
+function startChart(section, [chart]) {
+  return (colours) => {
+    draw(section.querySelector(".plot"), chart, colours, "linear");
+    showHighlights(section.querySelector(".highlights"), candidatesIn([chart]));
+  };
 }
 
 function startTradeoffs(section) {
@@ -240,10 +260,13 @@ function startCurves(section) {
 }
 
 function startCharts() {
-  const starters = { tradeoffs: startTradeoffs, learning_rates: startLearningRates, curves: startCurves };
+  const starters = {
+    race: startChart, training_rows: startChart,
+    tradeoffs: startTradeoffs, learning_rates: startLearningRates, curves: startCurves,
+  };
   const redraws = Object.entries(starters)
     .filter(([name]) => data[name].length)
-    .map(([name, start]) => start(document.getElementById(name)));
+    .map(([name, start]) => start(document.getElementById(name), data[name]));
   const redrawAll = () => {
     const colours = readColours();
     for (const redraw of redraws) redraw(colours);

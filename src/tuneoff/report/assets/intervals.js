@@ -28,11 +28,11 @@ function drawIntervals(table) {
 
   const label = (tick) => element("text", { x: at(tick), y: "50%", dy: "0.35em" }, figure(tick));
   fill(table.querySelector("thead .interval"), ticks.map(label));
-  const [, untrained] = endsOf(table.querySelector(".baseline .interval"));
+  const [, bestBaseline] = endsOf(table.querySelector("tr.baseline .interval"));
   for (const cell of cells) {
     const [low, mean, high] = endsOf(cell);
     const marks = ticks.map((tick) => upright(tick, "grid"));
-    if (untrained !== undefined) marks.push(upright(untrained, "untrained"));
+    if (bestBaseline !== undefined) marks.push(upright(bestBaseline, "to-beat"));
     if (mean !== undefined) {
       const [x1, x2] = [isNaN(low) ? "0%" : at(low), isNaN(high) ? "100%" : at(high)];
       marks.push(element("line", { class: "range", x1, x2, y1: "50%", y2: "50%" }));

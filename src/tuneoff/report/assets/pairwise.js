@@ -34,8 +34,8 @@ function differenceText(pairwise, a, b) {
   const level = pairwise.item_count - total(pairwise.gained[a][b]) - total(pairwise.gained[b][a]);
   const noise = low > 0 || high < 0 ? "which leaves out zero" : "so it may be noise";
   const interval = low === null ? "" : `, with a 95% interval of ${ends}, ${noise}`;
-  const single =
-    pairwise.seeds[a] === 1 && pairwise.seeds[b] === 1 ? " With one seed each, seed noise is unknown." : "";
+  const alone = [a, b].some((who) => pairwise.seeded[who] && pairwise.seeds[who] === 1);
+  const single = alone ? " With one seed, seed noise is unknown." : "";
   return `The difference is ${signed(mean)}${interval}.${single} They are level on ${counted(level, "item")}.`;
 }
 

@@ -27,4 +27,5 @@ startTheme();
 document.querySelectorAll(".ranking").forEach(startRanking);
 document.querySelectorAll(".bars").forEach(startBars);
 if (data.pairwise) startPairwise(data.pairwise);
+if (data.breakdowns) startBreakdowns(data.breakdowns);
 startCharts();

@@ -6,7 +6,7 @@ function startRanking(card) {
   const body = card.querySelector("tbody");
   const filter = card.querySelector("input");
   const all = [...body.rows];
-  // The untrained model is the yardstick, so it stays in view, at the foot.
+  // The baselines are the yardstick, so they stay in view, at the foot.
   const rows = all.filter((row) => !row.classList.contains("baseline"));
   const show = fold(card.querySelector(".more"), ROWS_AT_FIRST);
 

@@ -1,0 +1,150 @@
+"""The report's first screen: is it worth it, which one, how sure, and what next."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tuneoff.compare import CandidateSummary, Comparison, Verdict
+from tuneoff.errors import listed
+from tuneoff.report.table import MEASURES, metric_name, pick_of
+from tuneoff.report.text import counted, format_gap
+from tuneoff.store import AWAITED
+
+Tone = Literal["good", "doubt", "plain"]
+
+_COSTS = {
+    "peak_memory_bytes": "of memory",
+    "train_seconds": "to train",
+    "checkpoint_bytes": "saved",
+    "seconds_per_answer": "per answer",
+}
+_ADD = {"seeds": "Add seeds", "test_items": "Add test items", "both": "Add seeds and test items"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    question: str
+    answer: str
+    detail: str
+    tone: Tone = "plain"
+    command: str | None = None
+
+
+def headline(comparison: Comparison) -> str:
+    """One sentence on the pick, and how it stands to the baselines."""
+    verdict, pick = comparison.verdict, pick_of(comparison)
+    if not (pick and pick.score):
+        return verdict.text
+    is_open = verdict.kind == "undecided"
+    take = f"{'For now take' if is_open else 'Take'} {pick.name}"
+    if not verdict.gain:
+        return f"{take}, which scores {pick.score.mean:.3f}."
+    gain = format_gap(verdict.gain.mean)
+    if verdict.unbeaten_baselines:
+        return (
+            f"{pick.name} is the pick{' for now' * is_open}, but is not shown to beat "
+            f"{listed(verdict.unbeaten_baselines)}. Its gain over the best baseline is {gain}."
+        )
+    return f"{take}. Its gain over the best baseline, {verdict.best_baseline}, is {gain}."
+
+
+def findings(comparison: Comparison) -> list[Finding]:
+    if not (pick := pick_of(comparison)):
+        return []
+    return [find(comparison, pick) for find in (_is_it_worth_it, _which_one, _how_sure, _what_next)]
+
+
+def _is_it_worth_it(comparison: Comparison, pick: CandidateSummary) -> Finding:
+    verdict, gain = comparison.verdict, comparison.verdict.gain
+    kinds = {row.name: row.kind for row in comparison.candidates if row.score and not row.over_limits}
+    question = "Is fine-tuning worth it?" if "trained" in kinds.values() else "Is it worth it?"
+    if pick.kind != "trained" and "trained" in kinds.values():
+        answer = "Not shown" if verdict.kind == "undecided" else "No"
+        return Finding(question, answer, f"The pick, {pick.name}, needs no training here.", "doubt")
+    if not gain:
+        return Finding(question, "Unknown", "No baseline has a score on the same test items.")
+    detail = (
+        f"{format_gap(gain.mean)} against {verdict.best_baseline}, with a 95% interval of "
+        f"{format_gap(gain.low)} to {format_gap(gain.high)}."
+    )
+    if verdict.unbeaten_baselines:
+        return Finding(question, "No" if gain.high < 0 else "Not shown", detail, "doubt")
+    if pick.kind == "trained" and (free := [name for name in verdict.contenders if kinds[name] != "trained"]):
+        detail += f" But {listed(free)} may be as good, with no training."
+        return Finding(question, "Not shown", detail, "doubt")
+    if gain.mean <= comparison.margin:
+        return Finding(question, "By little", f"{detail} That is within the margin.", "doubt")
+    return Finding(question, "Yes, on one seed" if _has_one_seed(pick, comparison) else "Yes", detail, "good")
+
+
+def _which_one(comparison: Comparison, pick: CandidateSummary) -> Finding:
+    assert pick.score
+    costs = [
+        f"{MEASURES[key].text(spent)} {words}"
+        for key, words in _COSTS.items()
+        if (spent := getattr(pick, key))
+    ]
+    detail = f"It scores {pick.score.mean:.3f} by {metric_name(comparison.metric)}."
+    return Finding("Which one?", pick.name, detail + f" {listed(costs)}." * bool(costs))
+
+
+def _how_sure(comparison: Comparison, pick: CandidateSummary) -> Finding:
+    verdict, sample = comparison.verdict, comparison.samples.get(pick.runs)
+    evidence = ""
+    if sample:
+        seeds = f"{counted(len(sample.by_seed), 'seed')} and " * sample.seeded
+        groups = f" in {sample.draw_count:,} groups" * (sample.draw_count < sample.items)
+        evidence = f" From {seeds}{counted(sample.items, 'test item')}{groups}."
+    if not comparison.race:
+        return Finding("How sure?", "Undecided", "The candidates were tested on different data.", "doubt")
+    if verdict.kind == "winner" and not any(each.dropped for each in comparison.race):
+        return Finding("How sure?", "It has no rival", evidence.strip())
+    if verdict.kind == "winner":
+        return Finding("How sure?", "A clear winner", f"Every rival is shown to be worse.{evidence}", "good")
+    if verdict.regret is not None:
+        bound = (
+            f"It is at most {verdict.regret:.3f} worse than the best; the margin is {comparison.margin:g}."
+        )
+    else:
+        bound = "Some runs have yet to end." if _awaited(comparison) else "The seed noise is unknown."
+    if verdict.kind == "tie":
+        return Finding("How sure?", "A tie: good enough", bound + evidence, "good")
+    return Finding("How sure?", "Undecided", bound + evidence, "doubt")
+
+
+def _what_next(comparison: Comparison, pick: CandidateSummary) -> Finding:
+    verdict, question = comparison.verdict, "What next?"
+    effort = "longer training" if pick.still_improving else "more rows or a larger model"
+    effort = effort if pick.kind == "trained" else "another candidate"
+    if awaited := _awaited(comparison):
+        return Finding(question, "Finish the study", f"Run it again, and it goes on with {listed(awaited)}.")
+    if verdict.gain and verdict.gain.high < 0:
+        return Finding(question, f"Use {verdict.best_baseline}", f"It does better. To beat it, try {effort}.")
+    if verdict.bottleneck:
+        return Finding(question, _ADD[verdict.bottleneck], _outlook(verdict), command=verdict.command)
+    if not comparison.race:
+        return Finding(question, "Test them alike", "Put the candidates in one study.")
+    if verdict.unbeaten_baselines:
+        detail = f"It may be as good. To show a gain, try more test items or {effort}."
+        return Finding(question, f"Keep {verdict.unbeaten_baselines[0]} for now", detail)
+    if pick.kind == "trained" and pick.model:
+        detail = "It was still improving, so longer training may add more." * pick.still_improving
+        return Finding(question, "Export it", detail, command="tuneoff export DIR --out model")
+    return Finding(question, "Use it", "It needs no more evidence.")
+
+
+def _outlook(verdict: Verdict) -> str:
+    wanted = {"more seed": verdict.more_seeds, "more test item": verdict.more_test_items}
+    if amounts := [counted(count, noun) for noun, count in wanted.items() if count]:
+        return f"About {(' and ' if verdict.needs_both else ' or ').join(amounts)} would settle it."
+    if verdict.regret is None:
+        return "A verdict takes three seeds or more."
+    return "More would narrow the bound, but settling it may take a wider margin."
+
+
+def _has_one_seed(row: CandidateSummary, comparison: Comparison) -> bool:
+    sample = comparison.samples.get(row.runs)
+    return bool(sample and sample.seeded and len(sample.by_seed) == 1)
+
+
+def _awaited(comparison: Comparison) -> list[str]:
+    return [row.name for row in comparison.candidates if row.status in AWAITED and not row.over_limits]
