@@ -1,5 +1,6 @@
 """Invented studies and logs with everything that a report can show, written through the real store."""
 
+import csv
 import itertools
 import json
 import math
@@ -8,6 +9,8 @@ import re
 
 from compare.stored import EXACT, right, store_run, store_study
 
+from tuneoff import run_study
+from tuneoff.spec import Classical, Seen
 from tuneoff.store import Manifest, PlannedCandidate, Prediction, Search, StudyFolder, Trial
 from tuneoff.telemetry import Recorder
 
@@ -77,6 +80,71 @@ def showcase(out, last_name="prompt"):
     )
     StudyFolder(out).write_manifest(manifest)
     return out
+
+
+def raced(out, tfidf=0.55):
+    """Two methods on three amounts of data. Three are dropped after three seeds, and one after five."""
+    plans = {
+        ("lora", 3200): [0.80, 0.83, 0.78, 0.81, 0.80, 0.81, 0.80],
+        ("ia3", 3200): [0.81, 0.80, 0.80, 0.79, 0.81, 0.80, 0.80],
+        ("lora", 800): [0.73, 0.78, 0.70, 0.73, 0.72],
+        ("ia3", 800): [0.58, 0.57, 0.59],
+        ("lora", 200): [0.45, 0.47, 0.44],
+        ("ia3", 200): [0.31, 0.30, 0.33],
+    }
+    written, candidates = [], []
+    for (method, rows), shares in plans.items():
+        name, seen = f"{method}-train{rows}", Seen(rows=rows, examples=3 * rows, digest=str(rows))
+        costs = {"peak_memory_bytes": (1400 if method == "lora" else 1100) << 20, "train_seconds": rows / 8}
+        runs = [
+            store_run(out, name, right(round(1000 * share), of=1000), seed=seed, spec={"seen": seen}, **costs)
+            for seed, share in enumerate(shares)
+        ]
+        written.append({"name": name, "method": method, "data": {"limit": {"train": rows}}})
+        candidates.append(PlannedCandidate(name=name, runs=[run.path.name for run in runs]))
+    baselines = []
+    for name, share in (("untrained", 0.0), ("majority", 0.02), ("tfidf", tfidf)):
+        source = {} if name == "untrained" else {"source": Classical(classical=name, data_digest="rows")}
+        run = store_run(out, name, right(round(1000 * share), of=1000), kind="untrained", spec=source)
+        baselines.append(PlannedCandidate(name=name, runs=[run.path.name]))
+    manifest = Manifest(
+        study={"candidates": written},
+        metric=EXACT,
+        margin=0.03,
+        max_seeds=10,
+        baseline=baselines[0].runs[0],
+        baselines=baselines,
+        candidates=candidates,
+    )
+    StudyFolder(out).write_manifest(manifest)
+    return out
+
+
+def of_outputs(folder, references, outputs, *, train=(), rows=None, data=None, **study):
+    """Run a real study of files of outputs. `train` holds texts with targets, and `rows` more test fields."""
+    folder.mkdir(exist_ok=True)
+
+    def write(name, records):
+        with (folder / name).open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(records[0]))
+            writer.writeheader()
+            writer.writerows(records)
+        return str(folder / name)
+
+    test = [
+        {"text": f"question {at}", "label": label, **(rows[at] if rows else {})}
+        for at, label in enumerate(references)
+    ]
+    data = {"test": write("test.csv", test), "prompt": "{text}", "target": "{label}", **(data or {})}
+    if train:
+        learnt = [test[0] | {"text": text, "label": label} for text, label in train]
+        data |= {"train": write("train.csv", learnt), "validation": data["test"]}
+    candidates = [
+        {"name": name, "outputs": write(f"{at}.csv", [{"output": text} for text in texts])}
+        for at, (name, texts) in enumerate(outputs.items())
+    ]
+    run_study({"data": data, "candidates": candidates, **study}, folder / "out", quiet=True)
+    return folder / "out"
 
 
 def crowd(out, count):
