@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 from compare.stored import LOSS, store_study
-from report.showcase import HOSTILE, crowd, showcase, write_log
+from report.showcase import HOSTILE, crowd, of_outputs, raced, showcase, write_log
 
 from tuneoff.report import write_report
 
@@ -45,7 +45,7 @@ def opened(browser, path, **options):
 
 
 def names(page):
-    return page.locator("tbody tr:visible .name").all_inner_texts()
+    return page.locator("#scores tbody tr:visible .name").all_inner_texts()
 
 
 def overflows(page):
@@ -56,7 +56,7 @@ def test_every_control_works_and_a_name_that_is_html_stays_text(browser, tmp_pat
     report = write_report(showcase(tmp_path / "study", HOSTILE), out=tmp_path / "report.html")
     with opened(browser, report) as page:
         assert names(page) == ["lora", "full", "ia3", HOSTILE, "huge", "untrained"]
-        memory = page.locator("thead").get_by_text("Peak memory")
+        memory = page.locator("#scores thead").get_by_text("Peak memory")
         memory.click()
         assert names(page) == ["ia3", "lora", HOSTILE, "full", "huge", "untrained"]
         memory.click()
@@ -122,6 +122,37 @@ def test_63_candidates_fit_a_phone_in_the_dark(browser, tmp_path):
         assert brightness() < 60
         page.get_by_label("Switch between light and dark").click()
         assert brightness() > 200
+
+
+def test_the_first_screen_of_a_phone_holds_all_four_answers(browser, tmp_path):
+    with opened(browser, write_report(raced(tmp_path), out=tmp_path / "r.html"), viewport=PHONE) as page:
+        box = page.locator(".findings").bounding_box()
+        assert box["y"] + box["height"] < PHONE["height"]
+        assert page.locator("#race .annotation-text").text_content() == "margin 0.03"
+        assert {"tfidf", "majority, untrained"} <= set(
+            page.locator("#training_rows .annotation-text").all_text_contents()
+        )
+        assert not overflows(page)
+
+
+@pytest.mark.parametrize("count", [3, 77])
+def test_the_confusion_matrix_follows_the_chosen_candidate_and_fits_a_phone(browser, tmp_path, count):
+    labels = ["<img src=x>", *(f"class {at}" for at in range(1, count))]
+    outputs = {"good": labels * 4, "shifted": [*labels[1:], "what?"] * 4}
+    report = write_report(of_outputs(tmp_path, labels * 4, outputs), out=tmp_path / "r.html")
+    with opened(browser, report, viewport=PHONE) as page:
+        assert page.locator(".matrix .true").all_text_contents() == sorted(labels)
+        assert (
+            page.locator(".matrix .cell").first.get_attribute("title")
+            == "<img src=x> answered as <img src=x>: 4 of 4"
+        )
+        page.get_by_label("Whose results").select_option(label="shifted")
+        assert (
+            page.locator(".matrix .cell").first.get_attribute("title")
+            == "<img src=x> answered as class 1: 4 of 4"
+        )
+        assert page.locator(".matrix .given").last.text_content() == "(unparsed)"
+        assert (page.locator("img").count(), overflows(page)) == (0, False)
 
 
 def test_lines_differ_in_more_than_colour(browser, tmp_path):

@@ -1,9 +1,11 @@
 import math
+import re
 
 import pytest
 from compare.stored import LOSS, right, store_run, store_study
-from report.showcase import page_data, showcase, write_log
+from report.showcase import page_data, raced, showcase, write_log
 
+from tuneoff import compare_runs
 from tuneoff.report import write_report
 
 
@@ -27,8 +29,43 @@ def test_each_cost_has_its_front_its_unit_and_the_untrained_level(shown, tmp_pat
     memory = found["Peak memory"]
     assert (memory["x_title"], memory["by_name"]["full"]["x"]) == ("Peak memory (GiB)", [3300 / 1024])
     assert "huge" not in memory["by_name"]
-    assert memory["baseline"] == pytest.approx(0.08, abs=0.02)
+    assert memory["levels"] == [{"name": "untrained", "y": pytest.approx(0.08, abs=0.02)}]
     assert [title for title, chart in found.items() if chart["log_x"]] == ["Saved size", "Trained parameters"]
+
+
+def test_lines_join_the_amounts_of_data_of_one_method_above_every_baseline(tmp_path):
+    [chart] = charts("training_rows", raced(tmp_path), out=tmp_path).values()
+    assert sorted(chart["joined"]) == [
+        [f"{method}-train{rows}" for rows in (200, 800, 3200)] for method in ("ia3", "lora")
+    ]
+    assert (chart["by_name"]["ia3-train800"]["x"], chart["by_name"]["ia3-train800"]["y"]) == ([800], [0.58])
+    levels = {level["name"]: level["y"] for level in chart["levels"]}
+    assert levels == {"untrained": 0, "majority": 0.02, "tfidf": 0.55}
+
+
+def test_the_race_says_who_left_when_and_draws_the_bound_closing_on_the_margin(tmp_path):
+    comparison = compare_runs(raced(tmp_path))
+    [chart] = charts("race", tmp_path, out=tmp_path).values()
+    pick = chart["by_name"][comparison.verdict.pick]
+    assert pick["x"] == [3, 4, 5, 6, 7]
+    assert pick["y"][0] > chart["levels"][0]["y"] == 0.03
+    assert pick["y"][-1] == pytest.approx(comparison.verdict.regret, abs=1e-5)
+    assert chart["by_name"]["lora-train800"]["x"] == [3]
+
+    text = write_report(tmp_path, out=tmp_path / "r.md").read_text().partition("## The race")[2]
+    first, second = (line for line in text.splitlines() if line.startswith(("| 3 |", "| 4 |")))
+    assert all(name in first for name in ("ia3-train200", "lora-train200", "ia3-train800"))
+    assert second.startswith("| 4 | lora-train800 (behind ")
+
+
+def test_one_seed_and_one_amount_of_data_make_no_race_and_no_chart(tmp_path):
+    page = write_report(store_study(tmp_path, {"a": [right(300)], "b": [right(9)]}), out=tmp_path / "r.html")
+    assert re.findall(r'<section id="(\w+)"', page.read_text()) == [
+        "scores",
+        "breakdowns",
+        "why",
+        "provenance",
+    ]
 
 
 def test_under_the_loss_the_front_holds_the_lowest(tmp_path):
@@ -83,7 +120,7 @@ def test_time_is_split_by_phase_with_the_rest_as_other(shown, tmp_path):
 def test_the_page_shows_caveats_then_provenance_and_the_studys_command(shown, tmp_path):
     text = write_report(shown, out=tmp_path / "r.html").read_text().partition("<main>")[2]
     parts = [
-        "lora wins",
+        "Take lora.",
         "huge: It out_of_memory.",
         "virtual tokens cannot be packed",
         "2 test rows also occur in train.",

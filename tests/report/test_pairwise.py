@@ -2,7 +2,7 @@ import random
 
 import pytest
 from compare.stored import EXACT, LOSS, right, store_run, store_study
-from report.showcase import answered, page_data
+from report.showcase import answered, of_outputs, page_data
 
 from tuneoff import compare_runs, run_study
 from tuneoff.report import save_report, write_report
@@ -89,6 +89,19 @@ def test_a_pairs_interval_is_the_verdicts_also_where_their_seeds_differ(tmp_path
     )
 
 
+def test_under_a_corpus_metric_with_groups_the_difference_is_the_whole_scores(tmp_path):
+    true, rows = ["common"] * 16 + ["rare"] * 4, [{"document": at // 2} for at in range(20)]
+    outputs = {"lazy": ["common"] * 20, "keen": ["common"] * 11 + ["rare"] * 9}
+    out = of_outputs(tmp_path, true, outputs, rows=rows, data={"group": "document"}, metric="macro-f1")
+    found = pairwise(out)
+    assert (found.names, sum(found.gained[0][1]), sum(found.gained[1][0])) == (("keen", "lazy"), 4, 5)
+    assert found.differences[0, 1].mean == pytest.approx((22 / 27 + 8 / 13) / 2 - (32 / 36) / 2)
+    assert "macro-f1 over all items" in found.notes
+    assert "10 groups" in found.notes
+    assert found.seeded == (False, False)
+    assert [item.prompt for item in found.items] == [None] * 9
+
+
 def test_every_pair_that_differs_has_an_example_even_where_few_items_do(tmp_path):
     for rank in range(6):
         answered(tmp_path, f"c{rank}", [float(item != 50 * rank) for item in range(300)])
@@ -109,6 +122,15 @@ def test_a_large_test_set_with_long_outputs_adds_little_and_is_counted_in_full(t
     assert (sum(found["gained"][0][1]), sum(found["gained"][1][0])) == (2000, 500)
     assert page.stat().st_size < 100_000
     assert all(text.endswith("=42") for text in found["texts"] if text and text != "r")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("workers_here")
+def test_prompts_are_never_the_few_shot_ones_which_hold_training_rows(study, tmp_path):
+    settings = study(candidates=["few-shot"], baselines=["untrained", "tfidf"])
+    found = Document(run_study(settings, tmp_path, quiet=True)).pairwise
+    assert found.names[0] == "few-shot"
+    assert {item.prompt.count("Question: ") for item in found.items} == {1}
 
 
 @pytest.mark.slow

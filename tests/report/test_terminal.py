@@ -2,6 +2,7 @@ import io
 
 import pytest
 from compare.stored import LOSS, right, store_run, store_study
+from report.showcase import raced
 from rich.console import Console
 
 from tuneoff import compare_runs
@@ -26,13 +27,14 @@ def rows_of(text):
     return [line.split() for line in text.split("─\n")[1].split("\n\n")[0].splitlines()]
 
 
-def test_the_best_comes_first_then_failures_then_the_untrained_model(tmp_path):
+def test_the_best_comes_first_then_failures_then_the_baselines(tmp_path):
     candidates = {"broken": ["out_of_memory"], "weak": [right(100)], "strong": [right(300)]}
     text = shown(store_study(tmp_path, candidates, baseline=right(0)))
     assert [row[:2] for row in rows_of(text)] == [
         ["strong", "0.750"],
         ["weak", "0.250"],
         ["broken", "-"],
+        ["baselines:"],
         ["untrained", "0.000"],
     ]
     assert "broken: It out_of_memory." in text
@@ -45,9 +47,20 @@ def test_the_lowest_loss_comes_first(tmp_path):
 
 
 def test_costs_show_in_true_units_and_unmeasured_ones_as_a_dash(tmp_path):
-    a, b, _ = rows_of(shown(store_study(tmp_path, {"a": [right(9)], "b": [right(1)]}, results={"a": COSTS})))
+    a, b, *_ = rows_of(shown(store_study(tmp_path, {"a": [right(9)], "b": [right(1)]}, results={"a": COSTS})))
     assert " ".join(a[6:]) == "10.0 min 3.0 GiB 5.0 MiB 9.18M +0.050"
     assert b[6:] == ["-"] * 5
+
+
+def test_seeds_and_amounts_of_data_get_columns_where_they_differ_and_the_dropped_are_named(tmp_path):
+    text = shown(raced(tmp_path))
+    assert "seeds   rows  examples" in text
+    assert {row[0]: row[5:8] for row in rows_of(text)}["ia3-train200"] == ["3", "200", "600"]
+    assert [row[0] for row in rows_of(text)[6:]] == ["baselines:", "tfidf", "majority", "untrained"]
+    assert "Dropped after 3 seeds: ia3-train" in text
+    narrow = shown(tmp_path, width=60)
+    assert " rows" in narrow.split("─")[0].splitlines()[-1]
+    assert "No room for lr, seeds" in narrow
 
 
 def test_a_fallback_is_marked_and_explained(tmp_path):

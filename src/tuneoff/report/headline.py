@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tuneoff.compare import CandidateSummary, Comparison, Verdict
+from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.errors import listed
+from tuneoff.report.race import dropped_after
 from tuneoff.report.table import MEASURES, metric_name, pick_of
 from tuneoff.report.text import counted, format_gap
+from tuneoff.spec.study import FIRST_SEEDS
 from tuneoff.store import AWAITED
 
 Tone = Literal["good", "doubt", "plain"]
@@ -14,7 +16,7 @@ Tone = Literal["good", "doubt", "plain"]
 _COSTS = {
     "peak_memory_bytes": "of memory",
     "train_seconds": "to train",
-    "checkpoint_bytes": "saved",
+    "checkpoint_bytes": "on disk",
     "seconds_per_answer": "per answer",
 }
 _ADD = {"seeds": "Add seeds", "test_items": "Add test items", "both": "Add seeds and test items"}
@@ -37,7 +39,8 @@ def headline(comparison: Comparison) -> str:
     is_open = verdict.kind == "undecided"
     take = f"{'For now take' if is_open else 'Take'} {pick.name}"
     if not verdict.gain:
-        return f"{take}, which scores {pick.score.mean:.3f}."
+        score = f"scores {pick.score.mean:.3f} by {metric_name(comparison.metric)}"
+        return f"{pick.name} {score}." if _is_alone(comparison) else f"{take}, which {score}."
     gain = format_gap(verdict.gain.mean)
     if verdict.unbeaten_baselines:
         return (
@@ -73,7 +76,7 @@ def _is_it_worth_it(comparison: Comparison, pick: CandidateSummary) -> Finding:
         return Finding(question, "Not shown", detail, "doubt")
     if gain.mean <= comparison.margin:
         return Finding(question, "By little", f"{detail} That is within the margin.", "doubt")
-    return Finding(question, "Yes, on one seed" if _has_one_seed(pick, comparison) else "Yes", detail, "good")
+    return Finding(question, "Yes, on one seed" if _seeds(pick, comparison) == 1 else "Yes", detail, "good")
 
 
 def _which_one(comparison: Comparison, pick: CandidateSummary) -> Finding:
@@ -83,8 +86,10 @@ def _which_one(comparison: Comparison, pick: CandidateSummary) -> Finding:
         for key, words in _COSTS.items()
         if (spent := getattr(pick, key))
     ]
-    detail = f"It scores {pick.score.mean:.3f} by {metric_name(comparison.metric)}."
-    return Finding("Which one?", pick.name, detail + f" {listed(costs)}." * bool(costs))
+    best = next((row for row in comparison.baselines if row.name == comparison.verdict.best_baseline), None)
+    against = f", against {best.score.mean:.3f} for {best.name}" if best and best.score else ""
+    detail = f"It scores {pick.score.mean:.3f} by {metric_name(comparison.metric)}{against}."
+    return Finding("Which one?", pick.name, f"{detail} It takes {listed(costs)}." if costs else detail)
 
 
 def _how_sure(comparison: Comparison, pick: CandidateSummary) -> Finding:
@@ -96,10 +101,15 @@ def _how_sure(comparison: Comparison, pick: CandidateSummary) -> Finding:
         evidence = f" From {seeds}{counted(sample.items, 'test item')}{groups}."
     if not comparison.race:
         return Finding("How sure?", "Undecided", "The candidates were tested on different data.", "doubt")
-    if verdict.kind == "winner" and not any(each.dropped for each in comparison.race):
-        return Finding("How sure?", "It has no rival", evidence.strip())
+    if _is_alone(comparison) and pick.score:
+        interval = f"{pick.score.low:.3f} to {pick.score.high:.3f}"
+        return Finding("How sure?", interval, f"That is its score's 95% interval. It has no rival.{evidence}")
+    tone: Tone = "plain" if verdict.unbeaten_baselines else "good"
     if verdict.kind == "winner":
-        return Finding("How sure?", "A clear winner", f"Every rival is shown to be worse.{evidence}", "good")
+        beaten = (
+            "Each rival is shown to be worse." if dropped_after(comparison) else "No rival fits the limits."
+        )
+        return Finding("How sure?", "A clear winner", beaten + evidence, tone)
     if verdict.regret is not None:
         bound = (
             f"It is at most {verdict.regret:.3f} worse than the best; the margin is {comparison.margin:g}."
@@ -107,7 +117,7 @@ def _how_sure(comparison: Comparison, pick: CandidateSummary) -> Finding:
     else:
         bound = "Some runs have yet to end." if _awaited(comparison) else "The seed noise is unknown."
     if verdict.kind == "tie":
-        return Finding("How sure?", "A tie: good enough", bound + evidence, "good")
+        return Finding("How sure?", "A tie: good enough", bound + evidence, tone)
     return Finding("How sure?", "Undecided", bound + evidence, "doubt")
 
 
@@ -120,7 +130,7 @@ def _what_next(comparison: Comparison, pick: CandidateSummary) -> Finding:
     if verdict.gain and verdict.gain.high < 0:
         return Finding(question, f"Use {verdict.best_baseline}", f"It does better. To beat it, try {effort}.")
     if verdict.bottleneck:
-        return Finding(question, _ADD[verdict.bottleneck], _outlook(verdict), command=verdict.command)
+        return Finding(question, _ADD[verdict.bottleneck], _outlook(comparison), command=verdict.command)
     if not comparison.race:
         return Finding(question, "Test them alike", "Put the candidates in one study.")
     if verdict.unbeaten_baselines:
@@ -129,21 +139,30 @@ def _what_next(comparison: Comparison, pick: CandidateSummary) -> Finding:
     if pick.kind == "trained" and pick.model:
         detail = "It was still improving, so longer training may add more." * pick.still_improving
         return Finding(question, "Export it", detail, command="tuneoff export DIR --out model")
-    return Finding(question, "Use it", "It needs no more evidence.")
+    if _is_alone(comparison) and not verdict.gain:
+        return Finding(question, "Add a rival", "Name another candidate, or training rows for the baselines.")
+    return Finding(question, "Use it", "The verdict needs no more evidence.")
 
 
-def _outlook(verdict: Verdict) -> str:
+def _outlook(comparison: Comparison) -> str:
+    verdict = comparison.verdict
     wanted = {"more seed": verdict.more_seeds, "more test item": verdict.more_test_items}
     if amounts := [counted(count, noun) for noun, count in wanted.items() if count]:
         return f"About {(' and ' if verdict.needs_both else ' or ').join(amounts)} would settle it."
-    if verdict.regret is None:
-        return "A verdict takes three seeds or more."
+    survivors = (row for row in comparison.candidates if row.name in comparison.race[-1].regrets)
+    if any(0 < _seeds(row, comparison) < FIRST_SEEDS for row in survivors):
+        return "Run three seeds or more."
     return "More would narrow the bound, but settling it may take a wider margin."
 
 
-def _has_one_seed(row: CandidateSummary, comparison: Comparison) -> bool:
+def _seeds(row: CandidateSummary, comparison: Comparison) -> int:
+    """How many seeds it has finished. 0 if seeds do not change it."""
     sample = comparison.samples.get(row.runs)
-    return bool(sample and sample.seeded and len(sample.by_seed) == 1)
+    return len(sample.by_seed) if sample and sample.seeded else 0
+
+
+def _is_alone(comparison: Comparison) -> bool:
+    return sum(bool(row.score) for row in comparison.candidates) == 1 and not _awaited(comparison)
 
 
 def _awaited(comparison: Comparison) -> list[str]:

@@ -11,7 +11,7 @@ EXPLANATION = (
     "A candidate is dropped once another is shown to lead it. The bound is the most that a candidate may be "
     "worse than the best. There is a verdict when one is left, or when a bound is within the margin."
 )
-_MOST_NAMES = 8
+_MOST_NAMES = 20
 
 
 def rounds(comparison: Comparison) -> Listing | None:
@@ -22,18 +22,21 @@ def rounds(comparison: Comparison) -> Listing | None:
     rows: list[tuple[str, ...]] = []
     for each in race:
         bound = _bound(each, each.pick, comparison)
-        dropped = [f"{name} (behind {leader})" for name, leader in each.dropped.items()]
+        behind: dict[str, list[str]] = {}
+        for name, leader in each.dropped.items():
+            behind.setdefault(leader, []).append(name)
+        dropped = [f"{listed(names, _MOST_NAMES)} (behind {leader})" for leader, names in behind.items()]
         rows.append(
             (
                 str(each.seeds),
-                listed(dropped, _MOST_NAMES) if dropped else NOT_MEASURED,
-                listed(list(each.regrets), _MOST_NAMES),
+                "; ".join(dropped) or NOT_MEASURED,
+                str(len(each.regrets)),
                 each.pick,
                 NOT_MEASURED if bound is None else f"{bound:.3f}",
                 each.kind,
             )
         )
-    return Listing(("Seeds", "Dropped", "Still in", "Pick", "Its bound", "Verdict"), rows)
+    return Listing(("Seeds", "Dropped", "Left", "Pick", "Bound", "Verdict"), rows)
 
 
 def bounds(comparison: Comparison) -> list[Chart]:

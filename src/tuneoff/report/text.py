@@ -30,6 +30,8 @@ def format_duration(seconds: float) -> str:
 
 
 def format_latency(seconds: float) -> str:
+    if seconds < 1e-5:
+        return "<0.01 ms"
     return f"{float(f'{1000 * seconds:.2g}'):g} ms" if seconds < 0.995 else format_duration(seconds)
 
 

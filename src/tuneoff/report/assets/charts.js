@@ -154,9 +154,11 @@ function pointLabels(chart, plot, xs, ys, colours) {
   }));
 }
 
-/** A name above each level's right end. Levels that are too close for that share a label, the highest first. */
+/** A name above each level's end. Levels that are too close for that share a label, the highest first. */
 function levelLabels(chart, plot, ys) {
   const height = plot.clientHeight - MARGIN.t - MARGIN.b;
+  // A race's lines end on its margin, and start far from it.
+  const end = chart.whole_x ? { x: 0, xanchor: "left" } : { x: 1, xanchor: "right" };
   const labels = [];
   for (const { name, y } of [...chart.levels].sort((a, b) => b.y - a.y)) {
     const above = labels.at(-1);
@@ -164,7 +166,7 @@ function levelLabels(chart, plot, ys) {
     else labels.push({ y, names: [name] });
   }
   return labels.map(({ y, names }) => ({
-    xref: "paper", x: 1, y, xanchor: "right", yanchor: "bottom", showarrow: false, borderpad: 0,
+    xref: "paper", ...end, y, yanchor: "bottom", showarrow: false, borderpad: 0,
     text: plain(shortened(names.join(", "), Math.floor(plot.clientWidth / 9))),
   }));
 }
