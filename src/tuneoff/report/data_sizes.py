@@ -35,7 +35,7 @@ def by_training_rows(comparison: Comparison) -> list[Chart]:
 
 def _recipes(comparison: Comparison) -> dict[str, str]:
     """By a run's folder name, a digest of its candidate as written, without its name and its limit."""
-    recipes = {}
+    recipes: dict[str, str] = {}
     for source in comparison.sources:
         with suppress(InputError):
             manifest = StudyFolder(Path(source)).read_manifest()

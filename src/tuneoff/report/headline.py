@@ -19,7 +19,7 @@ _COSTS = {
     "checkpoint_bytes": "on disk",
     "seconds_per_answer": "per answer",
 }
-_ADD = {"seeds": "Add seeds", "test_items": "Add test items", "both": "Add seeds and test items"}
+_ADD = {"seeds": "Add seeds", "test_items": "Add test items"}
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,8 @@ def _what_next(comparison: Comparison, pick: CandidateSummary) -> Finding:
     if verdict.gain and verdict.gain.high < 0:
         return Finding(question, f"Use {verdict.best_baseline}", f"It does better. To beat it, try {effort}.")
     if verdict.bottleneck:
-        return Finding(question, _ADD[verdict.bottleneck], _outlook(comparison), command=verdict.command)
+        answer = "Add seeds and test items" if verdict.needs_both else _ADD[verdict.bottleneck]
+        return Finding(question, answer, _outlook(comparison), command=verdict.command)
     if not comparison.race:
         return Finding(question, "Test them alike", "Put the candidates in one study.")
     if verdict.unbeaten_baselines:

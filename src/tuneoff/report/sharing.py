@@ -78,8 +78,9 @@ def without_host(text: str, url: str) -> str:
     """The text without this server's host. A plain word such as `ollama` is one only in an address."""
     host = urlsplit(url).hostname or url
     port = r"(?::\d+)?" if re.search("[.:]", host) else r":\d+"
-    within = rf"https?://\[?{re.escape(host)}[^\s'\")]*"
-    return re.sub(rf"{within}|(?<![\w.]){re.escape(host)}{port}(?!\w)", _HIDDEN, text, flags=re.IGNORECASE)
+    named = rf"\[?{re.escape(host)}\]?"
+    address = rf"""https?://{named}[^\s'")]*|(?<![\w.]){named}{port}(?!\w)"""
+    return re.sub(address, _HIDDEN, text, flags=re.IGNORECASE)
 
 
 def common_folder(paths: Iterable[Path]) -> Path | None:
