@@ -3,16 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
 from tuneoff.compare.decision import Kind, Round
+from tuneoff.compare.frames import predictions_frame, table_frame
 from tuneoff.compare.gaps import differences
 from tuneoff.compare.intervals import Interval, Sample
 from tuneoff.compare.limits import Limits
+from tuneoff.compare.notebook_view import as_html, as_text
 from tuneoff.spec.candidate import Kind as CandidateKind
 from tuneoff.store import Backend, Search, Status
+
+if TYPE_CHECKING:
+    import pandas
 
 Bottleneck = Literal["seeds", "test_items"]
 Cost = Literal["peak_memory_bytes", "checkpoint_bytes", "train_seconds"]
@@ -151,6 +156,20 @@ class Comparison:
         for summary in [*document["candidates"], *document["baselines"], document["baseline"]]:
             summary["score"] = summary["score"] or {"mean": None, "low": None, "high": None}
         return document
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The table: a row for each candidate, best first, and then for each baseline."""
+        return table_frame(self)
+
+    def predictions(self, name: str | None = None, seed: int | None = None) -> "pandas.DataFrame":
+        """The test outputs of a candidate or baseline, by default the pick: a row for each seed and item."""
+        return predictions_frame(self, name, seed)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(as_text(self))
 
 
 def _as_json(value: Any) -> Any:

@@ -32,6 +32,8 @@ from tuneoff.study.progress import Display
 from tuneoff.study.refresh import redescribe, refresh
 from tuneoff.study.scheduler import Scheduler
 from tuneoff.tasks import Problem, Task, load_task
+from tuneoff.tasks.scoring.custom import pickles_of
+from tuneoff.tasks.scoring.handover import leave_pickles, lending_pickles
 
 
 def run_study(
@@ -51,7 +53,9 @@ def run_study(
     does not raise: it stays in the comparison with its cause.
 
     Args:
-        study: also one of PEFT's experiment folders, or a tree of them.
+        study: a file, one of PEFT's experiment folders, a tree of them, or a mapping. In a mapping, a
+            split may be a DataFrame, a Dataset or a list of dicts, a metric any callable, and a
+            candidate a PEFT config.
         prune: also delete the weights that were trained under another `keep`.
         budget: the time to fit the study to, in seconds or as text such as "2h".
         ray: the address of a Ray cluster that is to carry out the runs.
@@ -63,6 +67,7 @@ def run_study(
     with (
         Display(quiet=quiet) as display,
         _planned(study, overrides, folder, display) as plan,
+        lending_pickles(pickles_of(plan.metrics), folder.path),
         _launcher(plan, ray) as launcher,
     ):
         if plan.trained:
@@ -113,6 +118,7 @@ def prepare_study(
             waiting = scheduler.unfinished(lineup.jobs)
             if (ready := list(scheduler.prepare(waiting))) or not waiting:
                 break
+        leave_pickles(pickles_of(plan.metrics) if ready else {}, folder.path)
         for note in filter(None, (scheduler.reuse_note(spec) for spec, _ in ready)):
             display.say(note)
         _wrap_up(lineup, display, prune)
@@ -135,7 +141,11 @@ def check_study(
             audit = audit_of(plan)
             if not forecast or audit.has_errors:
                 return audit
-            with Display(quiet=quiet) as display, LocalLauncher(study.hang_seconds) as launcher:
+            with (
+                Display(quiet=quiet) as display,
+                lending_pickles(pickles_of(plan.metrics), folder.path),
+                LocalLauncher(study.hang_seconds) as launcher,
+            ):
                 scheduler = _scheduler(plan, folder, display)
                 return replace(audit, forecast=profile(plan, scheduler, launcher)[0].forecast())
     except InputError as error:

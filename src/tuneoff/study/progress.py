@@ -1,4 +1,4 @@
-"""Progress on stderr: live lines on a terminal, and plain lines elsewhere."""
+"""Progress: live lines on a terminal, a panel in a notebook, and plain lines on stderr elsewhere."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from tuneoff.report import format_duration, printable
 from tuneoff.spec import JobSpec, RunSpec, Study
 from tuneoff.store import Progress, Result
 from tuneoff.study.forecast.time_left import TimeLeft
+from tuneoff.study.notebook_panel import NotebookPanel
 
 _LIVE_INTERVAL_SECONDS = 0.5
 _PLAIN_INTERVAL_SECONDS = 20
@@ -33,6 +34,9 @@ class Display:
 
     def __init__(self, console: Console | None = None, *, quiet: bool = False) -> None:
         self._console = console or _Stderr(stderr=True, quiet=quiet, highlight=False)
+        self._panel = NotebookPanel() if self._console.is_jupyter and not quiet else None
+        if self._console.is_jupyter:  # It paints stderr red, and rich would make a block of each line.
+            self._console = Console(force_jupyter=False, force_terminal=False, quiet=quiet, highlight=False)
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self.time_left = TimeLeft(lambda _: 1)
         self._waiting: list[JobSpec] = []
@@ -49,6 +53,8 @@ class Display:
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):
             self._live.stop()
+        if self._panel:
+            self._panel.show({})
 
     def say(self, message: str, style: str = "") -> None:
         with suppress(OSError):
@@ -78,14 +84,14 @@ class Display:
         place = len(self._titles) + 1
         self._titles[spec.id] = f"[{place}/{place + len(self._waiting)}] {spec.label}"
         self.time_left.start(spec)
-        if not self._console.is_terminal:
+        if not (self._console.is_terminal or self._panel):
             self.say(f"{self._titles[spec.id]}: started")
             self._shown_at = time.monotonic()
 
     def update(self, by_run_id: Mapping[str, Progress]) -> None:
         for run_id, progress in by_run_id.items():
             self.time_left.observe(run_id, progress)
-        live = self._console.is_terminal
+        live = self._console.is_terminal or self._panel
         if time.monotonic() - self._shown_at < (_LIVE_INTERVAL_SECONDS if live else _PLAIN_INTERVAL_SECONDS):
             return
         self._shown_at = time.monotonic()
@@ -97,6 +103,10 @@ class Display:
             self.say(
                 "; ".join(filter(None, [*(f"{title}: {_doing(now)}" for title, now in shown.items()), left]))
             )
+            return
+        if self._panel:
+            shares = {f"{title}: {_doing(now)}": _share(now) for title, now in shown.items()}
+            self._panel.show(shares, left)
             return
         lines = Table.grid(padding=(0, 1))
         for title, now in shown.items():
@@ -111,7 +121,7 @@ class Display:
         if result.status != "done":
             self.say(f"{title}: {result.status} after {took}. {result.cause}", "red")
             return
-        self.say(f"{title}: {_found(spec, result)} in {took}")
+        (self._panel.add if self._panel else self.say)(f"{title}: {_found(spec, result)} in {took}")
         for retry in result.retries[-1:]:
             self.warn(retry)
         if result.device_shared:
@@ -122,7 +132,13 @@ def _doing(progress: Progress) -> str:
     return f"{progress.phase} {progress.done}/{progress.total}" if progress.total else progress.phase
 
 
+def _share(progress: Progress) -> float | None:
+    return progress.done / progress.total if progress.total else None
+
+
 def _found(spec: JobSpec, result: Result) -> str:
     if search := result.search:
         return f"chose the learning rate {search.lr:g} of {len({trial.lr for trial in search.trials})} tried"
-    return f"{spec.metric.name} {result.score:.3f}" if isinstance(spec, RunSpec) else "measured"
+    if isinstance(spec, RunSpec):
+        return f"{spec.metric.name.rpartition(':')[2]} {result.score:.3f}"
+    return "measured"

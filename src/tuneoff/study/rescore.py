@@ -1,9 +1,10 @@
 """Score stored outputs again, without the model."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import DamagedError, InputError
@@ -12,6 +13,7 @@ from tuneoff.jobs.score import metric_ref, split_score, stored_items
 from tuneoff.report import save_report
 from tuneoff.report.api import is_foreign
 from tuneoff.spec import MetricRef, anchored_metric
+from tuneoff.spec.objects import NamedFunction
 from tuneoff.store import Items, JobFolder, Manifest, Prediction, StudyFolder
 from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric
 from tuneoff.tasks.audit import WORD_OVERLAP_ON_LABELS
@@ -21,12 +23,12 @@ _RECHECK_SECONDS = 10
 _REPEATS = 3
 
 
-def rescore(out: StrPath, metric: str) -> Comparison:
+def rescore(out: StrPath, metric: str | Callable[..., Any]) -> Comparison:
     """Make `metric` the one that `compare` shows for this folder. The earlier scores stay as they are."""
     folder = StudyFolder(Path(out).absolute())
     if not folder.exists():
         raise InputError(f"{out} holds no study. Name the folder that `tuneoff run --out` wrote.")
-    scorer = get_metric(anchored_metric(metric, Path.cwd()))
+    scorer = get_metric(NamedFunction.of(metric) if callable(metric) else anchored_metric(metric, Path.cwd()))
     if not scorer.generates:
         raise InputError("The loss needs the model, not its outputs. Run the study with `metric: loss`.")
     if is_foreign(folder.report):

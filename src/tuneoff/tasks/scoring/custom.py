@@ -1,10 +1,12 @@
-"""A user's own scorer, named as `module:function` or `file.py:function`."""
+"""A user's own scorer, named as `module:function` or `file.py:function`, or given as a callable."""
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from itertools import takewhile
@@ -14,13 +16,67 @@ from typing import Any
 
 from tuneoff.errors import InputError, suggest
 from tuneoff.files import digest
+from tuneoff.spec.objects import FUNCTION_PREFIX, NamedFunction
+from tuneoff.tasks.scoring.handover import find_pickle
 from tuneoff.tasks.scoring.reasoning import with_think_tags
 from tuneoff.tasks.scoring.score import UNPARSED, Answer, Metric, Score, best
 from tuneoff.tasks.scoring.user_code import UserCode
 
 
+@dataclass(frozen=True)
+class PickledMetric(Metric):
+    """A callable's metric. Here as in a worker, it scores with a copy that is loaded from its pickle."""
+
+    pickled: bytes = field(default=b"", repr=False)
+
+
+def pickles_of(metrics: Iterable[Metric]) -> dict[str, bytes]:
+    """What workers need to load these metrics, by fingerprint."""
+    return {each.fingerprint: each.pickled for each in metrics if isinstance(each, PickledMetric)}
+
+
+def handed_over(name: str, fingerprint: str) -> Metric | None:
+    """The metric of a callable, as a study has left it for its workers. None if `name` is no callable's."""
+    if not name.startswith(FUNCTION_PREFIX):
+        return None
+    return _unpickled(name, fingerprint, find_pickle(fingerprint))
+
+
 def load_metric(name: str) -> Metric:
+    return _pickled(str(name), name.function) if isinstance(name, NamedFunction) else _imported(name)
+
+
+def _pickled(name: str, function: Callable[..., Any]) -> Metric:
+    """Its fingerprint covers its code, and every value and helper of the user's that it can reach."""
+    from tuneoff.tasks.scoring.pickling import Fingerprinter, dumps
+
+    fingerprinter = Fingerprinter()
+    try:
+        content = fingerprinter.hash(function)
+        code = UserCode.of_imports(fingerprinter.imports)
+        pickled = dumps((function, code), fingerprinter.modules)
+    except Exception as error:  # Each object refuses in its own way.
+        culprit = f"`{fingerprinter.trail[-1]}`" if fingerprinter.trail else "something that it holds"
+        raise InputError(
+            f"metric {name}: {culprit} cannot be pickled for the workers ({error!r:.200}). "
+            "Create that inside the function, or put the function in a file and name it file.py:function."
+        ) from error
+    sources = {each: code.sources.get(spec.origin or "") for each, spec in sorted(code.specs.items())}
+    return _unpickled(name, fingerprinter.hash([name, content, sources]).hex(), pickled)
+
+
+def _unpickled(name: str, fingerprint: str, pickled: bytes) -> Metric:
+    try:
+        function, code = pickle.loads(pickled)
+    except Exception as error:
+        raise InputError(f"metric {name} cannot be loaded from its pickle ({error!r:.200}).") from error
+    return PickledMetric(name, partial(_scores, name, function, code), fingerprint, pickled=pickled)
+
+
+def _imported(name: str) -> Metric:
     """Import a scorer. Its fingerprint covers every module of the user's that it can reach."""
+    if name.startswith(FUNCTION_PREFIX):
+        raise InputError(f"metric {name} is a function that was given in Python. Pass that function again.")
     origin, _, attribute = name.rpartition(":")
     module, code = _load_module(origin, name)
     function = getattr(module, attribute, None)

@@ -5,13 +5,14 @@ import importlib
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from typing import Any, Self
 
 _NEVER_THE_USERS = sys.stdlib_module_names | {"tuneoff", "__main__"}
 _LOCK = threading.RLock()
@@ -33,6 +34,19 @@ class UserCode(MetaPathFinder, Loader):
         self._modules: dict[str, ModuleType] = {}
         self._path = list(sys.path)
         self._loading = True
+
+    @classmethod
+    def of_imports(cls, names: Iterable[str]) -> Self:
+        """The snapshot of these modules, as far as they are the user's. None of them is run yet."""
+        importlib.invalidate_caches()
+        code = cls([])
+        for name in sorted(names):
+            code._follow(name)
+        code._loading = False
+        return code
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _path=list(sys.path))  # It may be unpickled on another machine.
 
     def load(self, name: str, file: Path | None = None) -> ModuleType:
         """Import the first module, by name or from a file, and complete the snapshot."""
@@ -131,6 +145,17 @@ def _spec(name: str, file: str | None, folders: Sequence[str] | None) -> ModuleS
     spec = (file and spec_from_file_location(name, Path(file).absolute())) or ModuleSpec(name, None)
     spec.submodule_search_locations = None if folders is None else list(folders)
     return spec
+
+
+def is_users(module: ModuleType) -> bool:
+    """Whether an imported module is Python code of the user's: `__main__`, or one that is not installed."""
+    if module.__name__ == "__main__":
+        return True
+    spec = module.__spec__
+    if spec is None or spec.name.partition(".")[0] in _NEVER_THE_USERS:
+        return False
+    is_python = spec.origin.endswith(".py") if spec.origin else bool(spec.submodule_search_locations)
+    return is_python and not _is_installed(spec)
 
 
 def _is_installed(spec: ModuleSpec) -> bool:
