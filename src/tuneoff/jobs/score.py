@@ -9,6 +9,7 @@ from tuneoff.store import Items, JobFolder, Prediction, Result, StudyFolder
 from tuneoff.tasks import Metric, get_metric
 from tuneoff.tasks.scoring import Answer, Score
 from tuneoff.tasks.scoring.corpus import CORPUS_METRICS, corpus_score
+from tuneoff.tasks.scoring.custom import handed_over
 
 
 def metric_ref(metric: Metric) -> MetricRef:
@@ -20,7 +21,8 @@ def metric_ref(metric: Metric) -> MetricRef:
 def load_metric(planned: MetricRef) -> Metric:
     """Load the planned metric. Raises InputChangedError if its code is no longer the same."""
     try:
-        if (metric := get_metric(planned.name)).fingerprint == planned.fingerprint:
+        metric = handed_over(planned.name, planned.fingerprint) or get_metric(planned.name)
+        if metric.fingerprint == planned.fingerprint:
             return metric
     except InputError as error:
         raise InputChangedError(f"The scorer {planned.name}", f" ({error})") from error

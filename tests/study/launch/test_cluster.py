@@ -82,6 +82,15 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, clu
 
 
 @pytest.mark.full
+def test_a_callable_travels_to_the_nodes(study, cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # The nodes have started with another.
+    worth = 7
+    settings = study(metric=lambda output, reference: worth, baselines=False)
+    comparison = run_study(settings, tmp_path / "out", ray=cluster.address)
+    assert comparison.candidates[0].score.mean == worth
+
+
+@pytest.mark.full
 def test_a_worker_on_a_node_ends_when_its_study_is_killed(study, cluster, tmp_path):
     settings = study(train={"steps": 10**6, "eval_every": 10**6})
     execute(JobFolder(prepare_study(settings, tmp_path / "out")[0]))  # Only the endless run is left.

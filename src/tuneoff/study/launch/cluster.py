@@ -18,6 +18,8 @@ from tuneoff.study.launch.interface import INTERRUPTED, Worker
 from tuneoff.study.launch.local import LocalLauncher
 from tuneoff.study.launch.transfer import Files, pack, unpack
 from tuneoff.tasks import Metric
+from tuneoff.tasks.scoring.custom import pickles_of
+from tuneoff.tasks.scoring.handover import lending_pickles
 
 # How often Ray may start a run again because its node was lost.
 _RETRIES = 5
@@ -79,9 +81,11 @@ class ClusterLauncher:
                 }
                 inputs[f"scorer-{place}"] = self._send(root, sorted(files))
                 scorer_names[metric.name] = f"scorer-{place}/{scorer.relative_to(root).as_posix()}:{function}"
+        if "pickles" not in self._sent:
+            self._sent["pickles"] = self._ray.put(pickles_of(self._metrics))
         task = self._ray.remote(max_retries=_RETRIES, **{f"num_{resource.lower()}s": amount})(run_on_node)
         reference = task.options(name=spec.label).remote(
-            __version__, self._hang_seconds, scorer_names, **inputs
+            __version__, self._hang_seconds, scorer_names, self._sent["pickles"], **inputs
         )
         return _Task(self._ray, reference, folder)
 
@@ -160,6 +164,7 @@ def run_on_node(
     version: str,
     hang_seconds: float,
     scorer_names: dict[str, str],
+    pickles: dict[str, bytes],
     *,
     tokens: Files,
     job: Files,
@@ -170,7 +175,7 @@ def run_on_node(
         raise InputError(
             f"this node has tuneoff {__version__}, not {version}. Install the same on every node."
         )
-    with tempfile.TemporaryDirectory(prefix="tuneoff-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="tuneoff-") as scratch, lending_pickles(pickles, Path(scratch)):
         study = StudyFolder(Path(scratch))
         folder = study.job_named("run")
         unpack(job, folder.path)

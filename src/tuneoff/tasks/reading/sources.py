@@ -9,10 +9,12 @@ from pathlib import Path
 from tuneoff.errors import InputError, suggest
 from tuneoff.files import digest, file_digest
 from tuneoff.spec.data import HUB_PREFIX, Source
+from tuneoff.spec.objects import TableSource
 from tuneoff.tasks.reading.arrow import read_parquet, read_saved
 from tuneoff.tasks.reading.delimited import read_delimited
 from tuneoff.tasks.reading.hub import describe_hub, read_hub
 from tuneoff.tasks.reading.json_rows import read_json
+from tuneoff.tasks.reading.memory import rows_of
 from tuneoff.tasks.reading.prose import read_prose
 from tuneoff.tasks.reading.row import Request, Row, check_limits, check_unpacked_size, fold
 from tuneoff.tasks.reading.tables import count_expected
@@ -51,6 +53,8 @@ def read_rows(request: Request) -> Iterator[Row]:
 
 
 def describe_source(source: Source) -> dict[str, str | None]:
+    if isinstance(source, TableSource):
+        return {"path": source.path, "sha256": None}
     if source.path.startswith(HUB_PREFIX):
         return {"path": source.path, "sha256": None, **describe_hub(source)}
     path = Path(source.path)
@@ -61,6 +65,8 @@ def describe_source(source: Source) -> dict[str, str | None]:
 
 
 def _read(request: Request) -> Iterator[Row]:
+    if isinstance(source := request.source, TableSource):
+        return rows_of(source.table, source.path, request.split, source.all_tables)
     if request.source.path.startswith(HUB_PREFIX):
         return read_hub(request)
     path = request.path
