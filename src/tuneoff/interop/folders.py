@@ -13,6 +13,7 @@ from typing import Any
 from tuneoff.errors import InputError, suggest
 from tuneoff.interop.json_file import read_object
 from tuneoff.interop.params import TrainingParams
+from tuneoff.spec.peft_configs import BOOKKEEPING
 from tuneoff.store import StudyFolder
 
 FULL_FINE_TUNING = "full-finetuning"
@@ -25,15 +26,6 @@ _PARAMS = ("training_params.json", "training_parameters.json")
 _DEFAULTS = "default_training_params.json"
 _MOST_FAULTS_SHOWN = 10
 # These describe a saved adapter, not how to train one.
-_BOOKKEEPING = {
-    "auto_mapping",
-    "base_model_name_or_path",
-    "inference_mode",
-    "peft_type",
-    "peft_version",
-    "revision",
-    "task_type",
-}
 
 
 @dataclass(frozen=True)
@@ -144,7 +136,7 @@ def _read_adapter(file: Path, warnings: list[str]) -> tuple[str | None, dict[str
             f"{file}: peft_type: this PEFT has no {peft_type!r:.60}. {suggest(peft_type, known)}"
         )
     peft_type = peft_type.upper()
-    options = {key: value for key, value in config.items() if key not in _BOOKKEEPING}
+    options = {key: value for key, value in config.items() if key not in BOOKKEEPING}
     if stale := sorted(options.keys() - known[peft_type]):
         # Without such a key, another method would be trained under this experiment's name.
         if variants := [key for key in stale if options[key] and re.fullmatch(r"use_.*|.*_config", key)]:
