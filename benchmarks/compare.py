@@ -20,7 +20,7 @@ import numpy as np
 
 from tuneoff import compare_runs
 from tuneoff.spec import (
-    GenerateSettings,
+    GenerateSpec,
     Method,
     MetricRef,
     ModelSettings,
@@ -45,7 +45,7 @@ UNTRAINED = RunSpec(
     ),
     tokens=TokensRef(folder="tokens", digest="files"),
     predict=PredictSpec(
-        data_digest="prompts", items_digest="items", generate=GenerateSettings(max_new_tokens=300)
+        data_digest="prompts", items_digest="items", generate=GenerateSpec(max_new_tokens=300)
     ),
     metric=METRIC,
 )

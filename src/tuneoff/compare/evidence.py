@@ -136,7 +136,9 @@ class Entry:
             np.array([each.whole for each in known]),
             np.array([each.left_out for each in known]),
         )
-        return Sample.of_corpus(wholes, left_out, len(known[0].by_item), seeded=self.is_seeded)
+        return Sample.of_corpus(
+            wholes, left_out, len(known[0].by_item), known[0].groups, seeded=self.is_seeded
+        )
 
     @property
     def can_be_picked(self) -> bool:

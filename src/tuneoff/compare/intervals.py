@@ -51,6 +51,8 @@ class Sample:
     """Whether the scores run from 0 to 1."""
     bias: float = 0.0
     """The size of a corpus score's bias, as the jackknife estimates it. Rare classes give macro-F1 one."""
+    groups: Ints | None = None
+    """Each item's group, where some share one."""
 
     @classmethod
     def of(cls, scores: ArrayLike, groups: Ints | None = None, *, seeded: bool = True) -> "Sample":
@@ -68,13 +70,19 @@ class Sample:
         low, high = matrix.min(), matrix.max()
         bounded = bool(low >= 0 and high <= 1 and (low == 0 or high == 1))
         # From the first seed alone, so that a later one cannot change what an earlier round showed.
-        return cls(by_seed, items, draws, seeded, draws is not matrix, _span(matrix[0]), bounded)
+        return cls(
+            by_seed, items, draws, seeded, draws is not matrix, _span(matrix[0]), bounded, groups=groups
+        )
 
     @classmethod
-    def of_corpus(cls, scores: Floats, left_out: Floats, items: int, *, seeded: bool = True) -> "Sample":
+    def of_corpus(
+        cls, scores: Floats, left_out: Floats, items: int, groups: Ints | None = None, *, seeded: bool = True
+    ) -> "Sample":
         """The sample of each seed's corpus score, given that score without each group: [seeds, groups]."""
         bias = (left_out.shape[1] - 1) * abs(float(left_out.mean() - scores.mean()))
-        return cls(scores, items, jackknife(scores, left_out), seeded, jackknifed=True, bias=bias)
+        return cls(
+            scores, items, jackknife(scores, left_out), seeded, jackknifed=True, bias=bias, groups=groups
+        )
 
     @property
     def draw_count(self) -> int:
@@ -104,6 +112,10 @@ class Sample:
             count += PSEUDO_ITEMS
             variance = squares / count
         half = _half_width(variance, count) + self.bias
+        if self.jackknifed and self.groups is not None and count > 1:
+            # A few large groups say less about the spread than as many equal ones (Kish's effective count).
+            effective = self.items**2 / float((np.bincount(self.groups) ** 2).sum())
+            half *= student(max(effective - 1, 1), TAIL) / student(count - 1, TAIL)
         return half, half
 
 
