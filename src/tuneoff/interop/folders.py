@@ -25,7 +25,6 @@ _ADAPTER = "adapter_config.json"
 _PARAMS = ("training_params.json", "training_parameters.json")
 _DEFAULTS = "default_training_params.json"
 _MOST_FAULTS_SHOWN = 10
-# These describe a saved adapter, not how to train one.
 
 
 @dataclass(frozen=True)
