@@ -1,7 +1,9 @@
 """The commands. They import what they need when called, so that `--help` answers at once."""
 
+import io
 import re
 import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -47,6 +49,8 @@ def main() -> None:
             signal.SIG_IGN,
         ):
             signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack a character of users' text.
     app(prog_name="tuneoff")
 
 

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal or in a notebook, and plain lines elsewhere."""
+"""Progress on stderr: a bar on a terminal, and plain lines elsewhere."""
 
 import math
 import time
@@ -16,7 +16,9 @@ _PLAIN_INTERVAL_SECONDS = 20
 
 class Progress:
     def __init__(self, *, quiet: bool) -> None:
-        self._console = Console(stderr=True, quiet=quiet, highlight=False)
+        # A notebook claims to be a terminal, and would need ipywidgets for a bar.
+        terminal = False if Console().is_jupyter else None
+        self._console = Console(stderr=True, quiet=quiet, force_jupyter=False, force_terminal=terminal)
         self._said_at = -math.inf
 
     def say(self, message: str) -> None:
@@ -28,7 +30,7 @@ class Progress:
     def bar(self, total: int) -> Iterator[Callable[[int, int], None]]:
         """Yield a function that takes how many inputs are answered, and of how many."""
         console = self._console
-        if console.quiet or not (console.is_terminal or console.is_jupyter):
+        if console.quiet or not console.is_terminal:
             yield self._say_count
             return
         with rich.progress.Progress(console=console, transient=True, redirect_stdout=False) as bar:
