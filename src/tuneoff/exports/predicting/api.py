@@ -13,9 +13,11 @@ from tuneoff.exports.predicting.weights import find_weights
 from tuneoff.files import StrPath
 from tuneoff.spec import DataSettings, Source
 from tuneoff.tasks import Example, PromptFormat
+from tuneoff.tasks.chats import role_of
 from tuneoff.tasks.formats import expected_columns
 from tuneoff.tasks.questions import question_of_text, questions_of_rows
 from tuneoff.tasks.reading import Request, Row, fold, read_rows
+from tuneoff.tasks.reading.memory import rows_of
 from tuneoff.tasks.reading.row import check_limits
 
 Input = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -74,13 +76,12 @@ def _read(file: StrPath, form: PromptFormat, progress: Progress) -> tuple[list[R
 
 
 def _given(inputs: Any, form: PromptFormat) -> tuple[list[Row], list[Example]]:
-    if isinstance(inputs, str | Mapping):
+    if hasattr(inputs, "columns") or hasattr(inputs, "column_names"):
+        rows = list(rows_of(inputs, "Input", "test"))
+        return rows, questions_of_rows(rows, form) if rows else []
+    inputs = [inputs] if isinstance(inputs, str | Mapping) else list(inputs)
+    if form.pieces is None and inputs and all(map(role_of, inputs)):  # One chat, and not a list of them.
         inputs = [inputs]
-    elif hasattr(inputs, "iterrows"):  # A DataFrame iterates over the names of its columns.
-        inputs = inputs.to_dict("records")
-    inputs = list(inputs)
-    if inputs and all(isinstance(each, Mapping) and {"role", "content"} <= each.keys() for each in inputs):
-        inputs = [inputs] if form.pieces is None else inputs
     rows = [_row(f"Input {number}", each, form) for number, each in enumerate(inputs, start=1)]
     questions: list[Example] = []
     for is_text, pairs in groupby(zip(inputs, rows, strict=True), lambda pair: isinstance(pair[0], str)):
