@@ -8,7 +8,7 @@ from pathlib import Path
 from tuneoff.tasks import PromptFormat
 from tuneoff.tasks.examples import Turn
 from tuneoff.tasks.tokens import ChatTemplate, Encoder, decode
-from tuneoff.tasks.tokens.chat_layout import _TOOLS_INTRODUCTION
+from tuneoff.tasks.tokens.chat_layout import TOOLS_INTRODUCTION
 
 _TEMPLATES = Path(__file__).parent / "templates"
 # llama.cpp knows no escape by number, so any other character stands for itself.
@@ -36,7 +36,7 @@ def _for_chats(form: PromptFormat, template: ChatTemplate, encoder: Encoder) -> 
     """The model's own template or templates, each behind what training did to a chat first."""
     keeps = {name: getattr(template, name) for name in ("keeps_system", "keeps_tools", "keeps_calls")}
     settings = {name: _literal(kept) for name, kept in keeps.items()}
-    settings["tools_introduction"] = _literal(_TOOLS_INTRODUCTION)
+    settings["tools_introduction"] = _literal(TOOLS_INTRODUCTION)
     rewrites = form.system or any(form.around_message) or not all(keeps.values())
     head = _unset_variables(template) + (_preamble(form, settings) + _read("chat") if rewrites else "")
     source = template.source

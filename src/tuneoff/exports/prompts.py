@@ -11,7 +11,7 @@ from tuneoff.tasks.examples import Completion
 from tuneoff.tasks.tokens import THINKING_NOTE, Encoder, Vocabulary, decode
 from tuneoff.tasks.tokens.chat_layout import ChatLayouts
 from tuneoff.tasks.tokens.layout import Layout, lay_out_completion
-from tuneoff.tasks.tokens.rows import _row
+from tuneoff.tasks.tokens.rows import token_row
 from tuneoff.tasks.tokens.vocabulary import VocabularyFit
 
 
@@ -28,7 +28,7 @@ class Prompter:
     def tokens(self, question: Example) -> Ids:
         """The tokens that generation starts from. Raises TemplateError for a chat that the model refuses."""
         layout = self._lay_out(question)
-        row = _row(question, layout, self.encoder.encode([layout.pieces])[0], self.encoder, self._fit)
+        row = token_row(question, layout, self.encoder.encode([layout.pieces])[0], self.encoder, self._fit)
         return row.tokens[: row.prompt_length].astype("int64")
 
     def _lay_out(self, question: Example) -> Layout:

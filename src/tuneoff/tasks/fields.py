@@ -1,7 +1,4 @@
-"""A field is a column, or a value nested in one, with the style in which it is written as text.
-
-A model card quotes the first four functions, so they use nothing but `ast` and `json`.
-"""
+"""A field is a column, or a value nested in one, with the style in which it is written as text."""
 
 import ast
 import json

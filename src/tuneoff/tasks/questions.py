@@ -54,8 +54,7 @@ def _question(prompt: Filled, form: PromptFormat, own_system: str = "") -> Examp
 def _chat_in_columns(row: Row, columns: ChatColumns) -> Chat:
     context = columns.before.messages(row) if columns.before else []
     chat = _awaiting(row, context, [] if columns.replies.speaker else columns.replies.messages(row))
-    passages = [f"{each.cue}: {text}" for each in columns.passages if (text := row.optional_text(each.name))]
-    return replace(chat, turns=with_system(chat.turns, "\n".join(passages)))
+    return columns.with_passages(chat, row)
 
 
 def _chat_in_text(row: Row) -> Chat:

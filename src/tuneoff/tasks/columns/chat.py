@@ -52,7 +52,11 @@ class ChatColumns:
     def read(self, row: Row, example_id: str) -> Chat:
         answers = self.references.texts(row) if self.references else ()
         context = self.before.messages(row) if self.before else []
-        chat = read_chat(row, context, self.replies.messages(row, answers), example_id)
+        return self.with_passages(
+            read_chat(row, context, self.replies.messages(row, answers), example_id), row
+        )
+
+    def with_passages(self, chat: Chat, row: Row) -> Chat:
         passages = [f"{each.cue}: {text}" for each in self.passages if (text := row.optional_text(each.name))]
         return replace(chat, turns=with_system(chat.turns, "\n".join(passages)))
 

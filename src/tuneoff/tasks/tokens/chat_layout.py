@@ -20,7 +20,7 @@ from tuneoff.tasks.tokens.chat_template import MARK, ChatTemplate, TemplateError
 from tuneoff.tasks.tokens.encoding import Encoder, any_of
 from tuneoff.tasks.tokens.layout import Layout, without_stop
 
-_TOOLS_INTRODUCTION = (
+TOOLS_INTRODUCTION = (
     'You may call these tools, by writing {"name": ..., "arguments": ...} between <tool_call> tags:'
 )
 
@@ -118,7 +118,7 @@ class ChatLayouts:
             self._adapted['The model has no chat template, so turns are written "User: ..." and so on'] += 1
         if tools and not template.keeps_tools:
             self._adapted["The chat template drops tool definitions, so they are in the system prompt"] += 1
-            turns, tools = with_system(turns, "\n".join([_TOOLS_INTRODUCTION, *tools])), ()
+            turns, tools = with_system(turns, "\n".join([TOOLS_INTRODUCTION, *tools])), ()
         if not template.keeps_calls and any(turn.calls or turn.role == "tool" for turn in turns):
             self._adapted["The chat template drops tool calls, so they are written as text"] += 1
             turns = _merge_neighbours([_as_text(turn) for turn in turns])

@@ -49,7 +49,7 @@ def tokenize(
     def rows_of(batch: Sequence[Example], split: SplitName) -> list[TokenRow]:
         layouts = [_lay_out(each, encoder, chats, task.sources[split]["path"]) for each in batch]
         encoded = encoder.encode([layout.pieces for layout in layouts])
-        rows = [_row(*parts, encoder, fit) for parts in zip(batch, layouts, encoded, strict=True)]
+        rows = [token_row(*parts, encoder, fit) for parts in zip(batch, layouts, encoded, strict=True)]
         if split != "train":
             return rows
         return [_for_training(row, loss_on, max_length, tokenizer.bos_token_id) for row in rows]
@@ -97,7 +97,7 @@ def _lay_out(example: Example, encoder: Encoder, chats: ChatLayouts | None, orig
         raise InputError(f"{origin}, row {example.id}: {error}. Change or remove this chat.") from error
 
 
-def _row(
+def token_row(
     example: Example, layout: Layout, pieces: list[list[int]], encoder: Encoder, fit: VocabularyFit
 ) -> TokenRow:
     opening = encoder.opening
