@@ -1,5 +1,8 @@
+import shutil
+
 import pytest
 
+from tuneoff import InputError, rescore, run_study
 from tuneoff.jobs.score import load_metrics, metric_ref, score_run
 from tuneoff.spec import RunSpec
 from tuneoff.store import Item, Items, Prediction, Result, Store, StudyFolder
@@ -86,3 +89,22 @@ def test_drift_is_noticed_in_a_metric_that_does_not_decide(study, scorer, tmp_pa
     assert not scores_have_drifted([folder], load_metrics(spec))
     (tmp_path / "factor").write_text("2")
     assert scores_have_drifted([folder], load_metrics(spec))
+
+
+def test_without_its_data_a_study_still_tells_a_label_that_the_test_lacks_from_an_invented_one(tmp_path):
+    def rescored(metric):
+        train = [{"text": f"old {n}", "label": ("cat", "dog", "cow")[n % 3]} for n in range(30)]
+        test = [{"text": f"new {n}", "label": label} for n, label in enumerate(["cat", "cat", "dog", "dog"])]
+        study = {
+            "data": {"train": train, "test": test, "prompt": "{text}", "target": "{label}"},
+            "metric": metric,
+            "baselines": False,
+            "candidates": [{"name": "it", "outputs": [{"output": x} for x in ("cat", "cow", "dog", "yak")]}],
+        }
+        run_study(study, tmp_path / metric, quiet=True)
+        shutil.rmtree(tmp_path / metric / "data")
+        return rescore(tmp_path / metric, "macro-f1").candidates[0].score.mean
+
+    assert rescored("exact") == pytest.approx((2 / 3 + 2 / 3 + 0) / 3)
+    with pytest.raises(InputError, match="needs the task's labels"):
+        rescored("f1")

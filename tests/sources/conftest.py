@@ -29,16 +29,21 @@ def table(tmp_path):
 
 
 @pytest.fixture
-def task_of(table):
-    """Makes a task of rows with a `text` and a `label`."""
+def data_of(table):
+    """Makes a study's `data` of rows with a `text` and a `label`."""
 
     def make(test=None, train=None, **settings):
         given = {"train": train, "test": test}
         files = {name: table(f"{name}.jsonl", rows) for name, rows in given.items() if rows}
         templates = {"prompt": "{text}\nLabel:", "target": " {label}"}
-        return load_task(DataSettings(**templates | files | settings))
+        return DataSettings(**templates | files | settings)
 
     return make
+
+
+@pytest.fixture
+def task_of(data_of):
+    return lambda *rows, **settings: load_task(data_of(*rows, **settings))
 
 
 @pytest.fixture

@@ -68,9 +68,13 @@ def test_bleu_is_sacrebleus_where_orders_have_no_match(output):
 def test_rouge_on_english_is_rouge_scores_with_stems(name):
     answers = [*corpus("English", 40), Answer("A cat runs", ("cats running",))]
     scorer = RougeScorer([name], use_stemmer=True)
-    assert [score.score for score in get_metric(name).scores(answers, ())] == [
-        scorer.score_multi(each.references, each.output)[name].fmeasure for each in answers
-    ]
+    assert [score.score for score in get_metric(name).scores(answers, ())] == pytest.approx(
+        [scorer.score_multi(each.references, each.output)[name].fmeasure for each in answers]
+    )
+
+
+def test_rouge_l_takes_texts_whose_table_of_word_pairs_would_fill_the_memory():
+    assert get_scorer("rougeL")("one two " * 20_000, "two three " * 20_000) == 0.5
 
 
 @pytest.mark.parametrize(
@@ -92,13 +96,14 @@ def test_rouge_scores_a_russian_row_among_english_ones():
     assert get_metric("rouge1").scores(answers, ())[-1].score == 1
 
 
-def test_rouge_is_rouge_scores_on_real_summaries(real_data):
+@pytest.mark.parametrize("name", ["rouge2", "rougeL"])
+def test_rouge_is_rouge_scores_on_real_summaries(real_data, name):
     rows = list(read_jsonl(real_data / "scitldr/test.jsonl"))[:150]
     answers = [Answer(row["source"][0], tuple(row["target"])) for row in rows]
-    scorer = RougeScorer(["rouge2"], use_stemmer=True)
-    assert [score.score for score in get_metric("rouge2").scores(answers, ())] == [
-        scorer.score_multi(each.references, each.output)["rouge2"].fmeasure for each in answers
-    ]
+    scorer = RougeScorer([name], use_stemmer=True)
+    assert [score.score for score in get_metric(name).scores(answers, ())] == pytest.approx(
+        [scorer.score_multi(each.references, each.output)[name].fmeasure for each in answers]
+    )
 
 
 def test_macro_f1_without_each_group_is_scikit_learns_on_the_rest():

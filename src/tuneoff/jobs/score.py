@@ -7,9 +7,10 @@ from tuneoff.errors import InputChangedError, InputError
 from tuneoff.spec import JobSpec, MetricRef, RunSpec, Stage
 from tuneoff.store import Items, JobFolder, Prediction, Result, StudyFolder
 from tuneoff.tasks import Metric, get_metric
-from tuneoff.tasks.scoring import Answer, Score
+from tuneoff.tasks.scoring import Answer, Score, without_thinking
 from tuneoff.tasks.scoring.corpus import CORPUS_METRICS, corpus_score
 from tuneoff.tasks.scoring.custom import handed_over
+from tuneoff.tasks.scoring.structure import is_json
 
 
 def metric_ref(metric: Metric) -> MetricRef:
@@ -37,6 +38,24 @@ def load_metrics(spec: RunSpec) -> tuple[Metric, ...]:
 def stored_items(spec: JobSpec, folder: JobFolder) -> Items:
     """The labels, groups and rows that the job's study stored. Format 1 has none."""
     return StudyFolder.around(folder).read_items(spec.items) if spec.items else Items()
+
+
+def recovered_labels(run: JobFolder, metric: Metric) -> tuple[str, ...]:
+    """The real labels among a run's outputs, for `metric`, once its study's `data` is gone.
+
+    A scorer of labels has left the invented ones unparsed. After any other, they cannot be told apart.
+    """
+    rows = run.read_predictions()
+    parsed = {without_thinking(row.output or "").strip() for row in rows if row.parsed}
+    # An array counts as parsed if only one of its members is real.
+    if run.read_run_spec().metric.name in ("exact", "macro-f1") and not any(map(is_json, parsed)):
+        return tuple(sorted(parsed.union(row.reference for row in rows)))
+    if metric.name == "macro-f1":
+        raise InputError(
+            "macro-f1 needs the task's labels, and the study's folder lacks its `data`. "
+            "Run the study again: that stores them, and trains nothing."
+        )
+    return ()
 
 
 def split_score(rows: Sequence[Prediction], metric: Metric, items: Items) -> tuple[list[Prediction], float]:

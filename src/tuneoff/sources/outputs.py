@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tuneoff.errors import InputError, listed
-from tuneoff.spec import Source
+from tuneoff.spec import DataSettings, Source
+from tuneoff.spec.data import SplitName
 from tuneoff.tasks import Example, Task
+from tuneoff.tasks.formats import expected_columns
 from tuneoff.tasks.reading import Request, Row, all_columns, fold, read_rows
 
 Columns = dict[str, list[str]]
@@ -17,7 +19,7 @@ _MOST_NAMED = 6
 _LONGEST_ID = 40
 
 
-def read_outputs(file: Source, test: Sequence[Example], task: Task) -> list[str]:
+def read_outputs(file: Source, task: Task, data: DataSettings) -> list[str]:
     """The file's output for each test example. Raises InputError unless it is clear which is whose."""
     rows = list(read_rows(Request(file, "test", frozenset({"id", "output"}), keep_blank=True)))
     if not rows:
@@ -31,13 +33,33 @@ def read_outputs(file: Source, test: Sequence[Example], task: Task) -> list[str]
     if all(row.value("output") is None for row in rows):
         raise header.error("every `output` is null, as in a run that measured the loss. Name another file.")
 
+    test = task.splits["test"]
     known = _telling_columns(header, test, task)
     is_the_test_file = file.path == task.sources["test"]["path"] and file.sheet is None
     if header.has("id") and not is_the_test_file:
-        paired = _by_id(file, _of_test_split(rows, test), test, task, known)
+        paired = _by_id(file, _of_test_split(rows, test), task, data, known)
     else:
-        paired = _by_place(file, rows, test, task, known)
+        paired = _by_place(file, rows, task, known)
+    _refuse_non_answers(file, header, paired, test)
     return [row.text("output") for row in paired]
+
+
+def _refuse_non_answers(file: Source, header: Row, paired: list[Row], test: Sequence[Example]) -> None:
+    """Raise if `output` holds the failure of a request, or the targets beside a column of answers."""
+    for row in paired:
+        if row.value("output") is None and row.optional_text("error") not in ("", "false"):
+            raise row.error(
+                "`output` is null and there is an `error`, which is no wrong answer. Ask again, or write an "
+                'empty output, "", to have it count as one.'
+            )
+    own = {fold(name) for example in test for name in example.fields}
+    added = [name for name in header.names if fold(name) not in (*own, "id", "")]
+    is_a_copy = "output" in own and all(map(header.has, own)) and "output" not in map(fold, file.columns)
+    if is_a_copy and added and [_plain(row.text("output")) for row in paired] == _column(test, "output"):
+        raise header.error(
+            f"`output` only repeats the test file's. If the answers are in {added[0]!r}, say so: "
+            "`outputs: {path: FILE, columns: {output: COLUMN}}`."
+        )
 
 
 def _of_test_split(rows: list[Row], test: Sequence[Example]) -> list[Row]:
@@ -47,21 +69,15 @@ def _of_test_split(rows: list[Row], test: Sequence[Example]) -> list[Row]:
     return kept if any(row.optional_text("split") == "test" for row in kept) else rows
 
 
-def _by_id(file: Source, rows: list[Row], test: Sequence[Example], task: Task, known: Columns) -> list[Row]:
+def _by_id(file: Source, rows: list[Row], task: Task, data: DataSettings, known: Columns) -> list[Row]:
     """Pair by row number or by the test file's own ids: whichever fits, as long as only one does."""
     ids = [_plain(row.text("id")) for row in rows]
     if "" in ids:
         raise rows[ids.index("")].error("the `id` is empty. Fill it in or remove the row.")
     if repeated := [id_ for id_, count in Counter(ids).items() if count > 1]:
         raise InputError(f"{file.path}: repeated {_ids(repeated)}. Keep one row for each.")
-    by_id, in_file = dict(zip(ids, rows, strict=True)), task.sources["test"]["rows_read"]
-
-    # Each reading is the ids that are needed, and those that are allowed.
-    readings = [([example.id for example in test], set(map(str, range(1, in_file + 1))))]
-    for name in ("id", *(old for new, old in file.columns.items() if fold(new) == "id")):
-        if all(own := _column(test, name)) and len(set(own)) == len(own):
-            # The own ids of the rows outside the test split are unknown, but their number is not.
-            readings.append((own, {*own, *ids} if len(test) < in_file >= len(ids) else set(own)))
+    by_id, test = dict(zip(ids, rows, strict=True)), task.splits["test"]
+    readings = _readings(file, set(ids), task, data)
 
     fitting, faults = [], []
     for needed, allowed in sorted(readings, key=lambda each: len(set(each[0]).difference(ids))):
@@ -90,10 +106,29 @@ def _by_id(file: Source, rows: list[Row], test: Sequence[Example], task: Task, k
     return fitting[0]
 
 
-def _by_place(
-    file: Source, rows: list[Row], test: Sequence[Example], task: Task, known: Columns
-) -> list[Row]:
-    origin = task.sources["test"]
+def _readings(
+    file: Source, ids: set[str], task: Task, data: DataSettings
+) -> Iterator[tuple[list[str], set[str]]]:
+    """Each thing that a file's ids may be: the ids that it would then need, and those that it may have."""
+    test, origin = task.splits["test"], task.sources["test"]
+    numbers = set(map(str, range(1, origin["rows_read"] + 1)))
+    yield [example.id for example in test], numbers
+
+    names = ["id", *(old for new, old in file.columns.items() if fold(new) == "id")]
+    if not ids <= {"0", *numbers}:  # They count no rows, so they are safely looked for in any column.
+        names += test[0].fields
+    split: SplitName = "train" if origin["carved"] else "test"
+    for name in dict.fromkeys(map(fold, names)):
+        own = _column(test, name)
+        if all(own) and len(set(own)) == len(own) and not ids.isdisjoint(own):
+            # Only the ids outside a sample show that a count starts from another number.
+            request = Request(data.sources[split], split, expected_columns(data))
+            whole = read_rows(request) if ids.difference(own) else ()
+            yield own, {*own, *(_plain(row.optional_text(name)) for row in whole)}
+
+
+def _by_place(file: Source, rows: list[Row], task: Task, known: Columns) -> list[Row]:
+    test, origin = task.splits["test"], task.sources["test"]
     in_file, is_held_out = origin["rows_read"], origin["carved"]
     # Blank lines at the end of a table of one column are empty outputs only as far as rows are needed.
     filled = max((at for at, row in enumerate(rows, start=1) if list(row.values) != [""]), default=0)

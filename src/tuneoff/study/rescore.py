@@ -9,7 +9,7 @@ from typing import Any
 from tuneoff.compare import Comparison, compare_runs
 from tuneoff.errors import DamagedError, InputError
 from tuneoff.files import StrPath
-from tuneoff.jobs.score import metric_ref, split_score, stored_items
+from tuneoff.jobs.score import metric_ref, recovered_labels, split_score, stored_items
 from tuneoff.report import save_report
 from tuneoff.report.api import is_foreign
 from tuneoff.spec import MetricRef, anchored_metric
@@ -37,7 +37,7 @@ def rescore(out: StrPath, metric: str | Callable[..., Any]) -> Comparison:
         manifest = folder.read_manifest()
         runs = {run: rows for run in map(folder.job_named, manifest.runs) if (rows := _outputs(run))}
         # All are scored before any is written, so a scorer that fails half-way changes nothing.
-        scores = {run: split_score(rows, scorer, _items(run))[0] for run, rows in runs.items()}
+        scores = {run: split_score(rows, scorer, _items(run, scorer))[0] for run, rows in runs.items()}
         for run, rows in scores.items():
             run.add_scores(metric_ref(scorer), rows)
         references = [without_thinking(row.reference).strip() for row in next(iter(runs.values()), [])]
@@ -75,7 +75,7 @@ def _has_drifted(runs: Collection[JobFolder], metric: Metric) -> bool:
 
     changed = []
     for run in runs:
-        items, decides = _items(run), run.read_run_spec().metric.fingerprint == metric.fingerprint
+        items, decides = _items(run, metric), run.read_run_spec().metric.fingerprint == metric.fingerprint
         rows = _outputs(run, None if decides else metric_ref(metric))
         deadline = time.monotonic() + _RECHECK_SECONDS / len(runs)
         for row in rows:
@@ -86,12 +86,12 @@ def _has_drifted(runs: Collection[JobFolder], metric: Metric) -> bool:
     return bool(changed) and all(again(row, items) == row for row, items in changed * _REPEATS)
 
 
-def _items(run: JobFolder) -> Items:
+def _items(run: JobFolder, metric: Metric) -> Items:
     """What the study stored of the run's rows. Its folder may have been passed on without `data`."""
     try:
         return stored_items(run.read_spec(), run)
     except DamagedError:
-        return Items()
+        return Items(labels=recovered_labels(run, metric))
 
 
 def _outputs(run: JobFolder, rescored: MetricRef | None = None) -> list[Prediction]:

@@ -35,7 +35,7 @@ def _classical(candidate: Candidate, kind: Literal["majority", "tfidf"], context
 
 def _outputs(candidate: Candidate, context: Context) -> ReadyPlan:
     task, endings = context.task, _endings(context.decoding(candidate))
-    outputs = tuple(read_outputs(file, task.splits["test"], task) for file in candidate.outputs)
+    outputs = tuple(read_outputs(file, task, context.study.data) for file in candidate.outputs)
     if cut := sum(cut_output(text, endings).strip() != text.strip() for each in outputs for text in each):
         context.warn(
             f"{cut:,} of {candidate.name}'s outputs are scored only up to where everyone's end: at a stop "

@@ -1,7 +1,8 @@
 """ROUGE, by rouge-score, and BLEU and chrF, by sacrebleu. The references decide how text is split."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -22,19 +23,39 @@ def rouge_scores(kind: str, answers: Sequence[Answer], _: Sequence[str]) -> list
     from rouge_score.rouge_scorer import RougeScorer
     from rouge_score.tokenizers import DefaultTokenizer
 
-    def scorer(tokenize: Callable[[str], list[str]]) -> Any:
-        return RougeScorer([kind], tokenizer=SimpleNamespace(tokenize=tokenize))
-
     stems = cache(DefaultTokenizer(use_stemmer=True).tokenize)  # Stemming takes most of the time.
-    english = scorer(lambda text: [stem for word in text.split() for stem in stems(word)])
-    any_language = scorer(words)
-    usual = english if _is_english(_all_references(answers)) else any_language
+    is_english = _is_english(_all_references(answers))
+    of_words = RougeScorer([kind], tokenizer=SimpleNamespace(tokenize=list))
+
+    def english_words(text: str) -> list[str]:
+        return [stem for word in text.split() for stem in stems(word)]
+
+    def f_measure(wanted: list[str], given: list[str]) -> float:
+        return _rouge_l(wanted, given) if kind == "rougeL" else of_words.score(wanted, given)[kind].fmeasure
 
     def score(answer: Answer) -> Score:
-        chosen = usual if _non_ascii_share(" ".join(answer.references)) < 0.5 else any_language
-        return Score(float(chosen.score_multi(answer.references, answer.output)[kind].fmeasure))
+        split = english_words if is_english and _non_ascii_share(" ".join(answer.references)) < 0.5 else words
+        given = split(answer.output)
+        return Score(max(f_measure(split(reference), given) for reference in answer.references))
 
     return [score(answer) if answer.output.strip() else UNPARSED for answer in answers]
+
+
+def _rouge_l(wanted: list[str], given: list[str]) -> float:
+    """The F-measure of their longest common subsequence, by the bit-parallel algorithm.
+
+    rouge-score fills a table with a cell for each pair of words, which takes gigabytes for two long texts.
+    """
+    shorter, longer = sorted((wanted, given), key=len)
+    places: defaultdict[str, int] = defaultdict(int)
+    for place, word in enumerate(shorter):
+        places[word] |= 1 << place
+    unmatched = everything = (1 << len(shorter)) - 1
+    for word in longer:
+        matches = unmatched & places[word]
+        unmatched = ((unmatched + matches) | (unmatched - matches)) & everything
+    common = len(shorter) - unmatched.bit_count()
+    return 2 * common / (len(wanted) + len(given)) if common else 0.0
 
 
 def bleu_scores(answers: Sequence[Answer], _: Sequence[str]) -> list[Score]:
