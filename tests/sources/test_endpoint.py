@@ -119,7 +119,7 @@ def test_settings_that_a_vendor_refuses_are_renamed_or_left_out_from_then_on(ser
     assert outputs(ask(generate={"stop": ";", "max_new_tokens": 9}, concurrency=1, retries=0)) == ["a"] * 12
     assert len(server.requests) == 12 + 3
     assert server.requests[-1].body["max_completion_tokens"] == 9
-    assert ask(generate={"options": {"temperature": 0.5}})[0].status == "failed"
+    assert "does not support" in ask(generate={"options": {"temperature": 0.5}})[0].cause
 
 
 def test_a_model_that_reasons_gets_room_for_it_unless_the_study_sets_the_limit(server, ask):
@@ -199,6 +199,18 @@ def test_a_request_that_the_server_cannot_take_fails_the_run(server, ask):
     result, _ = ask()
     assert (result.status, len(server.requests)) == ("failed", 12)
     assert "(number 3), the server refused the request with status 400 (over the context [2J)" in result.cause
+
+
+@pytest.mark.parametrize("answered", [0, 3])
+def test_a_server_that_refuses_row_after_row_is_asked_again_by_the_next_run(server, ask, answered):
+    server.respond = lambda _: error(400, "no credit") if len(server.requests) > answered else said("a")
+    assert ask(concurrency=1)[0].status == "canceled"
+
+
+def test_a_part_of_the_key_in_a_complaint_is_not_kept(server, ask, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    server.respond = lambda _: error(400, f"wrong key: {KEY[:9]}***{KEY[-3:]}. See the manual")
+    assert "(wrong key: [key] See the manual)" in ask(key_env="MY_KEY")[0].cause
 
 
 # Rate limits, and servers that cannot answer

@@ -52,6 +52,12 @@ def test_a_runs_predictions_score_the_same_as_a_file_of_outputs(served, tmp_path
     assert [row.score.mean for row in run_study(served, tmp_path / "second").candidates] == [0.9, 0.9]
 
 
+def test_a_served_base_model_ends_with_its_line_in_a_study_without_training_rows(server, served, tmp_path):
+    served["candidates"][0]["endpoint"]["api"] = "completions"
+    server.respond = lambda request: (200, {"choices": [{"text": f" {request.prompt[0]}\nand so on"}]}, {})
+    assert run_study(served, tmp_path / "out").candidates[0].score.mean == 0.9
+
+
 def test_a_run_without_an_answer_has_no_score_until_the_next_asks_for_it(server, served, tmp_path):
     served["candidates"][0]["endpoint"]["retries"] = 0
     server.respond = lambda request: error(500) if "4" in request.prompt else server.first_word(request)

@@ -25,6 +25,7 @@ _PATHS = {"chat": "/chat/completions", "completions": "/completions"}
 _FILTERED = ("content_filter", "content_policy_violation", "invalid_prompt")
 _UNSUPPORTED = re.compile(r"unsupported|(?:not|n't) (?:support|allowed)|only|deprecated", re.IGNORECASE)
 _MOST_CHARACTERS_QUOTED = 300
+_TELLING_CHARACTERS = 6
 _SHORTEST_SECRET = 12  # Below this a key is a placeholder, such as `none`, and may well be a true answer.
 
 
@@ -70,7 +71,7 @@ class Client:
             reply = self._with_retries(request)
         if len(self._key) < _SHORTEST_SECRET:
             return reply
-        return reply.model_copy(update={"text": self._without_key(reply.text)})
+        return reply.model_copy(update={"text": reply.text.replace(self._key, "[key]")})
 
     def _adapted(self, request: Body) -> Body:
         """The request with our defaults, as far as the server and its model have been found to take them."""
@@ -107,10 +108,8 @@ class Client:
 
     def _wait_until(self, moment: float) -> bool:
         """Wait for a moment, and for the end of any pause that the server asks for. False once stopped."""
-        while (left := max(moment, self._paused_until) - time.monotonic()) > 0 and not self.stopped.wait(
-            left
-        ):
-            pass
+        while not self.stopped.is_set() and (left := max(moment, self._paused_until) - time.monotonic()) > 0:
+            self.stopped.wait(left)
         return not self.stopped.is_set()
 
     def _send(self, request: Body) -> Reply | None:
@@ -169,12 +168,12 @@ class Client:
         )
 
     def _quoted(self, said: Any) -> str:
-        """Someone else's words, made fit to be stored and printed."""
-        words = " ".join(self._without_key(str(said or "")).split())[:_MOST_CHARACTERS_QUOTED]
-        return f" ({''.join(filter(str.isprintable, words))})" if words else ""
-
-    def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key else text
+        """Someone else's words, made fit to be stored and printed. Some quote a part of the key."""
+        size = min(len(self._key), _TELLING_CHARACTERS)
+        parts = [self._key[at : at + size] for at in range(len(self._key) - size + 1)] if self._key else []
+        words = str(said or "").split()[:_MOST_CHARACTERS_QUOTED]
+        text = " ".join("[key]" if any(part in word for part in parts) else word for word in words)
+        return f" ({''.join(filter(str.isprintable, text[:_MOST_CHARACTERS_QUOTED]))})" if text else ""
 
 
 def _read_key(settings: EndpointSettings) -> str:

@@ -99,15 +99,13 @@ class _Asking:
         ids = {example.id: key for example, key in zip(self._task.splits["test"], self.keys, strict=True)}
         failed = [id_ for id_, key in ids.items() if key in failures and str(failures[key]) == str(worst)]
         left = sum(key not in self.log.answers for key in self.keys)
+        # A server that refuses row after row minds the key or the account, and the next run may fare better.
+        is_lasting = worst.is_lasting and len(self.missing()) == len(failures) < len(self._requests)
         return UnansweredError(
             f"{self.settings.url} has not answered {left:,} of {len(self.keys):,} test rows. "
             f"For {cite(failed, 'test')}, {worst}. "
-            + (
-                "The other answers are stored."
-                if worst.is_lasting
-                else "The next run asks only for those left."
-            ),
-            is_lasting=worst.is_lasting,
+            f"{'A run with --retry-failed' if is_lasting else 'The next run'} asks only for those left.",
+            is_lasting=is_lasting,
         )
 
 

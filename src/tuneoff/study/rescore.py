@@ -98,6 +98,7 @@ def _outputs(run: JobFolder, rescored: MetricRef | None = None) -> list[Predicti
     """A finished run's test predictions. A damaged run has none, and the comparison names it."""
     rows = []
     with suppress(DamagedError):
+        run.read_spec()
         rows = run.read_predictions(rescored=rescored) if run.read_result().status == "done" else []
     if any(row.output is None for row in rows):
         raise InputError(

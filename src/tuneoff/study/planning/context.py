@@ -62,7 +62,8 @@ class Context:
         if generate.constrain and not self.task.has_bare_labels:
             raise InputError("generate.constrain: the targets are not labels. Remove it.")
         # Test rows alone do not say how long an answer from elsewhere may be. They stop a base model.
-        is_known = bool(self.task.splits["train"]) or candidate.takes("model")
+        continues_text = candidate.endpoint is not None and candidate.endpoint.api == "completions"
+        is_known = bool(self.task.splits["train"]) or candidate.takes("model") or continues_text
         one_line = is_known and self.task.has_one_line_targets and "stop" not in generate.model_fields_set
         return GenerateSpec(**dict(generate), one_line=one_line)
 
