@@ -68,6 +68,20 @@ def test_a_trained_candidate_runs_no_more_seeds_than_its_rival_has_files(tmp_pat
         assert needs_seed(folder, folder.read_manifest()) == expected
 
 
+def test_against_a_few_noisy_files_the_advice_is_more_files_and_not_more_training(tmp_path):
+    store_study(tmp_path, {"lora": [right(200)] * 3}, max_seeds=10)
+    verdict = compare_runs(add(tmp_path, "vendor", [right(150), right(250), right(200)])).verdict
+    assert (verdict.bottleneck, verdict.command) == ("seeds", None)
+    assert verdict.text.endswith("give more files of outputs for vendor.")
+
+
+def test_a_baseline_that_is_entered_as_a_candidate_is_still_the_one_to_beat(tmp_path):
+    store_study(tmp_path, {"lora": [right(240), right(220), right(230)]}, baseline=right(0))
+    source = Classical(classical="tfidf", data_digest="rows")
+    verdict = compare_runs(add(tmp_path, "tfidf", [right(210)], spec={"source": source})).verdict
+    assert (verdict.pick, verdict.best_baseline, verdict.unbeaten_baselines) == ("lora", "tfidf", ("tfidf",))
+
+
 def test_the_verdict_names_the_baselines_that_the_pick_does_not_beat(tmp_path):
     scores = {"lora": [right(200)] * 3, "ia3": [right(100)] * 3}
     add(store_study(tmp_path, scores, baseline=right(0)), "tfidf", [right(240)], baseline=True)

@@ -120,3 +120,15 @@ def test_a_wrong_grid_is_explained(grid, message):
 def test_a_grid_may_not_make_a_name_that_is_taken():
     with pytest.raises(InputError, match="2 candidates are called 'lora-r8'"):
         expand([*lora({"r": [8]}), {"name": "lora-r8", "method": "lora"}])
+
+
+def test_a_grid_may_name_the_models_of_a_study_that_has_none():
+    assert list(expand(["lora"], model=None, grid={"model": ["a/one", "b/two"]})) == ["lora-one", "lora-two"]
+    with pytest.raises(InputError, match="model: this key is required"):
+        expand(["lora"], model=None, grid={"r": [4, 8]})
+
+
+@pytest.mark.parametrize("axis", [{"constrain": ["labels", None]}, {"max_new_tokens": [4, 8]}])
+def test_a_grid_of_decoding_passes_over_a_file_of_outputs(axis):
+    found = expand(["lora", {"outputs": "theirs.csv"}], grid={"generate": axis})
+    assert [each.kind for each in found.values()] == ["trained", "trained", "outputs"]

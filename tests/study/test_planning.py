@@ -59,6 +59,13 @@ def test_each_base_model_has_an_untrained_baseline_that_is_asked_as_its_candidat
     assert another.task.splits["test"][0].prompt.endswith(" is")
 
 
+def test_a_study_whose_candidates_name_the_models_still_has_a_few_shot_baseline(study, llama, tmp_path):
+    settings = study(baselines=["untrained", "few-shot"], grid={"model": [str(llama)]}) | {"model": None}
+    baselines = plan(settings, tmp_path).baselines
+    assert names(baselines) == [f"untrained ({llama.name})", f"few-shot ({llama.name})"]
+    assert baselines[1].run.seen.examples == 16
+
+
 def test_a_baseline_that_is_a_candidate_is_not_its_own_rival(planned):
     assert "few-shot" not in " ".join(names(planned(candidates=["few-shot"]).baselines))
     other_shots = planned(candidates=[{"method": "few-shot", "options": {"shots": 2}}])

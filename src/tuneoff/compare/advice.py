@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tuneoff.compare.comparison import Bottleneck, Verdict
 from tuneoff.compare.evidence import Entry
 from tuneoff.compare.race import Race
+from tuneoff.compare.remarks import names_of
 from tuneoff.compare.standings import Standings
 from tuneoff.files import value_at
 from tuneoff.spec.study import FIRST_SEEDS, MOST_SEEDS
@@ -43,6 +44,12 @@ def with_advice(verdict: Verdict, standings: Standings, study: Manifest | None) 
 
     items = max(each.sample.items for each in survivors if each.sample)
     outlook = _outlook(standings.race, seeds, study.max_seeds if study else None)
+    # A pair is judged on as many seeds as both have, so training more would not help against fewer files.
+    files = [each for each in survivors if each.is_seeded and each.kind != "trained"]
+    short = [each for each in files if len(each.finished) <= (seeds or math.inf)]
+    if short and outlook.bottleneck == "seeds" and not outlook.more_seeds:
+        advice = f"Seeds are the bottleneck: give more files of outputs for {names_of(short)}."
+        return _ending_in(replace(verdict, bottleneck="seeds"), advice, [], study)
     more_items = _two_digits(items * (outlook.item_factor - 1)) if outlook.item_factor else None
     overrides, amounts, note = [], [], ""
     if (outlook.bottleneck == "seeds" or outlook.needs_both) and 0 < seeds < MOST_SEEDS:
@@ -55,7 +62,8 @@ def with_advice(verdict: Verdict, standings: Standings, study: Manifest | None) 
         amounts.append(_more(more_items or 3 * items, "test item"))
     effect = f"about {' and '.join(amounts)} would settle it, if the gaps hold"
     if not (outlook.more_seeds or more_items):
-        effect = "more would narrow the bound, but settling it may take a wider margin"
+        doubt = "settling it may take a wider margin" if standings.margin else "may not settle it"
+        effect = f"more would narrow the bound, but {doubt}"
     verdict = replace(
         verdict,
         bottleneck=outlook.bottleneck,
@@ -63,8 +71,8 @@ def with_advice(verdict: Verdict, standings: Standings, study: Manifest | None) 
         more_test_items=more_items,
         needs_both=outlook.needs_both,
     )
-    short = "Seeds" if outlook.bottleneck == "seeds" else "Test items"
-    return _ending_in(verdict, f"{short} are the bottleneck: {effect}.{note}", overrides, study)
+    lacking = "Seeds" if outlook.bottleneck == "seeds" else "Test items"
+    return _ending_in(verdict, f"{lacking} are the bottleneck: {effect}.{note}", overrides, study)
 
 
 def generic_command(overrides: Sequence[str]) -> str:
@@ -100,16 +108,22 @@ def _ending_in(verdict: Verdict, advice: str, overrides: list[str], study: Manif
     if not overrides:
         return replace(verdict, text=f"{verdict.text} {advice}")
     command = _command(study.command, overrides) if study and study.command else generic_command(overrides)
+    if study and "--budget" in study.command[4:]:
+        advice += " Without --budget, any training that it cut short is done again in full."
     text = f"{verdict.text} {advice} The command: {command}"
     return replace(verdict, text=text, overrides=tuple(overrides), command=command)
 
 
 def _command(typed: Sequence[str], overrides: Sequence[str]) -> str:
-    """`run STUDY --out OUT` with its earlier overrides and these. Its budget was for less work, and goes."""
+    """`run STUDY --out OUT` with its earlier options and these. Its budget was for less work, and goes."""
     keys = {each.partition("=")[0] for each in overrides}
-    earlier = [value for flag, value in zip(typed[4::2], typed[5::2], strict=False) if flag == "--set"]
-    kept = [each for each in earlier if each.partition("=")[0] not in keys]
-    return shlex.join(["tuneoff", *typed[:4], *_flags([*kept, *overrides])])
+    kept = [
+        word
+        for flag, value in zip(typed[4::2], typed[5::2], strict=False)
+        if flag == "--ray" or (flag == "--set" and value.partition("=")[0] not in keys)
+        for word in (flag, value)
+    ]
+    return shlex.join(["tuneoff", *typed[:4], *kept, *_flags(overrides)])
 
 
 def _flags(overrides: Sequence[str]) -> list[str]:
@@ -135,15 +149,21 @@ def _items_overrides(entry: Entry, study: Manifest | None, items: int, wanted: i
     limit, first = (value_at(settings, "data", *keys) for keys in (("limit", "test"), ("test", "first")))
     caps = {"data.limit.test": limit, "data.test.first": first}
     overrides = [f"{key}={wanted}" for key, cap in caps.items() if isinstance(cap, int) and cap < wanted]
-    if value_at(origin, "test", "carved"):
-        # A limit on training rows hides how many there are.
-        spare = None if value_at(settings, "data", "limit", "train") else value_at(origin, "train", "rows")
-        if not isinstance(spare, int) or 2 * (wanted - items) <= spare:
-            note = " They come from the training rows, so every candidate trains again."
-            return [f"data.holdout.test={wanted}", *overrides], note
-    elif any(cap == items for cap in caps.values()):
+    at_hand = _rows_before_limit(origin, "test") or items
+    # A file of which only the first rows were read may have any number more.
+    if at_hand >= wanted or (first and first == value_at(origin, "test", "rows_read")):
         return overrides, ""
+    if value_at(origin, "test", "carved") and 2 * (wanted - at_hand) <= _rows_before_limit(origin, "train"):
+        note = " They come from the training rows, so every candidate trains again."
+        return [f"data.holdout.test={wanted}", *overrides], note
     return ["data.test=FILE", *overrides], f" That takes a test file of {wanted:,} rows."
+
+
+def _rows_before_limit(origin: object, split: str) -> int:
+    """How many rows the split was sampled from. Format 1 tells that only of a split that was given."""
+    keys = "rows_before_limit", "rows" if value_at(origin, split, "carved") else "rows_read", "rows"
+    counts = (value_at(origin, split, key) for key in keys)
+    return next((count for count in counts if isinstance(count, int)), 0)
 
 
 def _more(count: int, noun: str) -> str:

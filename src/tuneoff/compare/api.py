@@ -9,7 +9,7 @@ from pathlib import Path
 from tuneoff.compare.comparison import COSTS, CandidateSummary, Comparison, Cost, Preference
 from tuneoff.compare.decision import validate_margin
 from tuneoff.compare.evidence import Entry, Evidence
-from tuneoff.compare.gather import candidates_of, gather, under_metric
+from tuneoff.compare.gather import entries_of, gather, under_metric
 from tuneoff.compare.limits import Limits
 from tuneoff.compare.pareto import pareto_front
 from tuneoff.compare.standings import Standings
@@ -100,8 +100,11 @@ def needs_seed(folder: StudyFolder, manifest: Manifest) -> tuple[str, ...]:
     """The candidates that should run another seed, once the manifest's runs have ended. Empty at the end."""
     if manifest.max_seeds is None:
         return ()
-    entries = candidates_of(folder, manifest)
+    entries = entries_of(folder, manifest.candidates, manifest.metric)
     standings = Standings(entries, manifest.margin, manifest.metric.higher_is_better)
+    if len(standings.ranked) == 1:
+        baselines = entries_of(folder, manifest.baselines, manifest.metric)
+        standings = standings.against_untrained(baselines) or standings
     if standings.race is None or any(entry.is_awaited for entry in entries):
         return ()
     waiting = set(compress(standings.by_cost, standings.race.needs_seed(manifest.max_seeds)))

@@ -46,9 +46,9 @@ def gather(paths: Sequence[Path], metric: str | None) -> Evidence:
     return evidence
 
 
-def candidates_of(folder: StudyFolder, manifest: Manifest) -> list[Entry]:
-    """A study's candidates, as `gather` would give them."""
-    return _with_shared_groups([_entry(folder, each, manifest.metric) for each in manifest.candidates])
+def entries_of(folder: StudyFolder, planned: Sequence[PlannedCandidate], metric: MetricRef) -> list[Entry]:
+    """A study's candidates or baselines, as `gather` would give them."""
+    return _with_shared_groups([_entry(folder, each, metric) for each in planned])
 
 
 def under_metric(entry: Entry, metric: MetricRef) -> Entry:

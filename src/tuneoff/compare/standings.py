@@ -57,6 +57,14 @@ class Standings:
     def rounds(self) -> tuple[Round, ...]:
         return rounds_of(self.race, [each.name for each in self.by_cost]) if self.race else ()
 
+    def against_untrained(self, baselines: Sequence[Entry]) -> "Standings | None":
+        """A lone candidate's race with the best untrained model, which it must beat outright."""
+        if len(self.ranked) != 1:
+            return None
+        untrained = [each for each in baselines if each.kind == "untrained" and self.ranked[0].pairs(each)]
+        entries = [*self.best_first(untrained)[:1], *self.ranked]
+        return Standings(entries, 0, self.higher_is_better) if untrained else None
+
     def shortfall(self, entry: Entry, behind: Entry) -> float:
         """The most that one candidate may be below another."""
         assert self.race

@@ -12,6 +12,7 @@ from tuneoff.compare.intervals import Interval
 from tuneoff.compare.remarks import excesses, left_out, names_of, remarks
 from tuneoff.compare.standings import Standings
 from tuneoff.errors import listed
+from tuneoff.spec import BASELINES
 from tuneoff.store import Manifest
 
 _CHEAPER = {"memory": "needs less memory", "size": "saves smaller weights", "time": "trains faster"}
@@ -31,10 +32,14 @@ def verdict_of(standings: Standings, baselines: Sequence[Entry], study: Manifest
         verdict = Verdict("undecided", standings.ranked[0].name, text)
     else:
         verdict = _so_far(standings) if is_awaited else _judged(standings)
-    wants_advice = standings.race is not None and verdict.kind == "undecided" and not is_awaited
+    open_race = standings if standings.race and verdict.kind == "undecided" and not is_awaited else None
     verdict = _against_baselines(verdict, baselines, standings)
+    duel = standings.against_untrained(baselines)
+    if duel and verdict.kind == "winner" and duel.entries[0].name in verdict.unbeaten_baselines:
+        verdict = replace(verdict, kind="undecided", text=f"Undecided: {verdict.text}")
+        open_race = duel if duel.rounds[-1].kind == "undecided" else None
     verdict = replace(verdict, text=" ".join([verdict.text, *remarks(standings, verdict)]))
-    return with_advice(verdict, standings, study) if wants_advice else verdict
+    return with_advice(verdict, open_race, study) if open_race else verdict
 
 
 def _so_far(standings: Standings) -> Verdict:
@@ -108,7 +113,9 @@ def _with_one_seed(standings: Standings, pick: Entry, rivals: list[Entry]) -> Ve
 
 def _against_baselines(verdict: Verdict, baselines: Sequence[Entry], standings: Standings) -> Verdict:
     pick = standings.named(verdict.pick)
-    if not (paired := standings.best_first([each for each in baselines if pick.pairs(each)])):
+    # A baseline that was entered as a candidate is still one that fine-tuning must beat.
+    entered = [each for each in standings.ranked if each.kind in BASELINES and pick.kind not in BASELINES]
+    if not (paired := standings.best_first([each for each in (*baselines, *entered) if pick.pairs(each)])):
         return verdict
     leads = _leads(pick, paired, standings)
     best, gain = paired[0], leads[0]
@@ -122,18 +129,13 @@ def _against_baselines(verdict: Verdict, baselines: Sequence[Entry], standings: 
             f"{_figure(gain.mean)} ({_interval(gain)})."
         )
         text += f" So {_called(best)} is the better choice for now." * (gain.high < 0)
-    verdict = replace(
+    return replace(
         verdict,
         text=f"{verdict.text} {text}",
         unbeaten_baselines=tuple(each.name for each in unbeaten),
         best_baseline=best.name,
         gain=gain,
     )
-    # A lone candidate has only the untrained model to win against.
-    is_alone = verdict.kind == "winner" and len(standings.ranked) == 1
-    if is_alone and any(each.is_untrained for each in unbeaten):
-        return replace(verdict, kind="undecided", text=f"Undecided: {verdict.text}")
-    return verdict
 
 
 def _contenders(standings: Standings) -> tuple[str, ...]:

@@ -86,7 +86,8 @@ def _which_one(comparison: Comparison, pick: CandidateSummary) -> Finding:
         for key, words in _COSTS.items()
         if (spent := getattr(pick, key))
     ]
-    best = next((row for row in comparison.baselines if row.name == comparison.verdict.best_baseline), None)
+    rows = (*comparison.baselines, *comparison.candidates)
+    best = next((row for row in rows if row.name == comparison.verdict.best_baseline), None)
     against = f", against {best.score.mean:.3f} for {best.name}" if best and best.score else ""
     detail = f"It scores {pick.score.mean:.3f} by {metric_name(comparison.metric)}{against}."
     return Finding("Which one?", pick.name, f"{detail} It takes {listed(costs)}." if costs else detail)

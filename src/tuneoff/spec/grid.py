@@ -72,6 +72,10 @@ def _applies(address: Address, candidate: Candidate) -> bool:
         return candidate.kind == "trained" and str(candidate.method).casefold() != "full"
     if address[:2] == ("data", "limit"):
         return candidate.kind in ("trained", "majority", "tfidf")
+    if address == ("generate", "constrain"):
+        return candidate.takes("model")
+    if candidate.outputs:
+        return address in (("generate",), ("generate", "stop"))
     return candidate.takes(address[0]) and not (candidate.adapter and address[0] == "model")
 
 

@@ -118,7 +118,8 @@ class Study(Section):
     def _has_what_candidates_need(self) -> Self:
         for candidate in self.candidates:
             has_model = self.model or candidate.model.get("name") or candidate.adapter
-            if candidate.takes("model") and not has_model:
+            # A grid may name the models. The study is checked again once that is expanded.
+            if candidate.takes("model") and not (has_model or self.grid or candidate.grid):
                 raise ValueError("model: this key is required")
             if candidate.kind in ("trained", "few-shot", "majority", "tfidf") and not self.data.train:
                 raise ValueError("data.train: this key is required")

@@ -62,7 +62,7 @@ def run_study(
     """
     seconds = None if budget is None else parse_duration(budget)
     overrides = as_list(overrides)
-    command = _command(study, out, overrides, seconds)
+    command = _command(study, out, overrides, seconds, ray)
     folder = StudyFolder(Path(out).absolute())
     with (
         Display(quiet=quiet) as display,
@@ -174,6 +174,7 @@ def _validate_out(study: Study, folder: StudyFolder) -> None:
     models = [
         study.model and study.model.name,
         *(candidate.model.get("name") for candidate in study.candidates),
+        *(candidate.adapter for candidate in study.candidates),
     ]
     if any(name and Path(str(name)).resolve() == folder.path.resolve() for name in models):
         raise InputError(f"{folder.path} holds the model, which the study's files would change. {cure}")
@@ -249,10 +250,11 @@ def _within_budget(plan: Plan, seconds: float, scheduler: Scheduler, launcher: L
 
 
 def _command(
-    study: StudyLike, out: StrPath, overrides: list[str], budget: float | None = None
+    study: StudyLike, out: StrPath, overrides: list[str], budget: float | None = None, ray: str | None = None
 ) -> tuple[str, ...]:
     if not isinstance(study, str | os.PathLike):
         return ()
     options = [word for override in overrides for word in ("--set", override)]
     options += ["--budget", f"{budget:.0f}s"] if budget else []
+    options += ["--ray", ray] if ray else []
     return ("run", os.fspath(study), "--out", os.fspath(out), *options)

@@ -53,7 +53,7 @@ class Lineup:
 
     @property
     def round_is_over(self) -> bool:
-        runs = (run for each in self.plan.candidates for run in self.runs_of(each))
+        runs = (run for each in (*self.plan.baselines, *self.plan.candidates) for run in self.runs_of(each))
         return not any(map(self._is_searching, self.plan.trained)) and not any(
             self.store.result(run).status in AWAITED for run in runs
         )

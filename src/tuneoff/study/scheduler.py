@@ -54,7 +54,11 @@ class Scheduler:
 
         A run waits while another is doing its training, and then takes over that one's weights.
         """
-        busy = {spec.source.id for spec, _ in self._workers.values() if isinstance(spec, RunSpec)}
+        busy = {
+            spec.source.id
+            for spec, _ in self._workers.values()
+            if isinstance(spec, RunSpec) and spec.training
+        }
         for spec in specs:
             if not isinstance(spec, RunSpec):
                 yield spec, self.store.prepare(spec)

@@ -124,7 +124,8 @@ def load_task(data: DataSettings) -> Task:
         labels=_labels(train.examples, loaded.values()),
         digests={name: _digest(splits[name]) for name in SPLITS},
         sources={
-            name: origins.get(name, origins[first]) | {"rows": len(splits[name]), "carved": name in missing}
+            name: origins.get(name, origins[first])
+            | {"rows": len(splits[name]), "rows_before_limit": len(whole[name]), "carved": name in missing}
             for name in SPLITS
             if name in whole
         },

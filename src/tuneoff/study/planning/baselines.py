@@ -15,25 +15,31 @@ def choose_baselines(
     study: Study, candidates: Sequence[Candidate], task: Task, metric: Metric
 ) -> tuple[list[Candidate], list[str]]:
     """The baselines to run, and a warning for each that the study names in vain."""
+    untrained = list(_untrained(study, candidates))
     chosen: list[Candidate] = []
     warnings: list[str] = []
     for name in BASELINES if study.baselines == "auto" else dict.fromkeys(study.baselines):
-        if name == "untrained":
-            chosen += _untrained(study, candidates)
-        elif lacking := _lacking(name, study, task, metric):
+        if lacking := _lacking(name, bool(untrained), task, metric):
             warnings += [] if study.baselines == "auto" else [f"The baseline {name} needs {lacking}."]
+        elif name == "untrained":
+            chosen += untrained
+        elif name == "few-shot":  # Of the study's model, or else of the first candidate's.
+            label = untrained[0].name.replace("untrained", name, 1)
+            chosen.append(untrained[0].model_copy(update={"name": label, "method": name}))
         else:
             chosen.append(Candidate(name=name, method=name))
     return chosen, warnings
 
 
-def _lacking(name: BaselineName, study: Study, task: Task, metric: Metric) -> str | None:
+def _lacking(name: BaselineName, has_model: bool, task: Task, metric: Metric) -> str | None:
+    if name in ("untrained", "few-shot") and not has_model:
+        return "a model"
+    if name == "untrained":
+        return None
     if not metric.generates:
         return "a metric that scores outputs"
     if not task.splits["train"]:
         return "training rows"
-    if name == "few-shot" and not study.model:
-        return "the study's model"
     if name == "majority" and not task.labels:
         return "targets that are labels"
     return None
