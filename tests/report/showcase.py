@@ -83,11 +83,11 @@ def showcase(out, last_name="prompt"):
 
 
 def raced(out, tfidf=0.55):
-    """Two methods on three amounts of data. Three are dropped after three seeds, and one after five."""
+    """Two methods on three amounts of data. Three are dropped after three seeds, and one after four."""
     plans = {
         ("lora", 3200): [0.80, 0.83, 0.78, 0.81, 0.80, 0.81, 0.80],
         ("ia3", 3200): [0.81, 0.80, 0.80, 0.79, 0.81, 0.80, 0.80],
-        ("lora", 800): [0.72, 0.79, 0.69, 0.73, 0.72],
+        ("lora", 800): [0.72, 0.79, 0.69, 0.73],
         ("ia3", 800): [0.58, 0.57, 0.59],
         ("lora", 200): [0.45, 0.47, 0.44],
         ("ia3", 200): [0.31, 0.30, 0.33],

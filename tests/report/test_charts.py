@@ -55,7 +55,7 @@ def test_the_race_says_who_left_when_and_draws_the_bound_closing_on_the_margin(t
     text = write_report(tmp_path, out=tmp_path / "r.md").read_text().partition("## The race")[2]
     first, second = (line for line in text.splitlines() if line.startswith(("| 3 |", "| 4 |")))
     assert all(name in first for name in ("ia3-train200", "lora-train200", "ia3-train800"))
-    assert second.startswith("| 4 | lora-train800 (behind ")
+    assert "| 2 | lora-train800 (behind " in second
 
 
 def test_one_seed_and_one_amount_of_data_make_no_race_and_no_chart(tmp_path):

@@ -60,7 +60,8 @@ def test_models_get_a_column_where_they_differ_beside_the_time_for_an_answer(tmp
     served = {"source": Endpoint(endpoint={"url": "http://127.0.0.1:9/v1", "model": "big"})}
     results = {"a": {"test_seconds": 10.0}, "b": {"test_seconds": 800.0, "spec": served}}
     _, rows = as_markdown(store_study(tmp_path, {"a": [right(300)], "b": [right(9)]}, results=results))
-    cells = [(row["Model"], row["Time per answer"]) for row in rows.values()]
+    cells = [(row["Model"], row["Answer time"]) for row in rows.values()]
+    assert list(rows)[1] == "b (endpoint)"
     assert cells[:2] == [("some/model", "25 ms"), ("big", "2 s")]
 
 

@@ -58,6 +58,7 @@ class Document:
             "Scores are on the test set, as means over seeds. Costs are for one run, as medians.": any(
                 len(row.runs) > 1 for row in rows
             ),
+            "Answer time is for one test item.": any(row.seconds_per_answer for row in rows),
             "A contender may be as good as the pick.": comparison.verdict.contenders,
         }
         return " ".join(sentence for sentence, applies in sentences.items() if applies)

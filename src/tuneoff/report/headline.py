@@ -111,7 +111,9 @@ def _how_sure(comparison: Comparison, pick: CandidateSummary) -> Finding:
             "Each rival is shown to be worse." if dropped_after(comparison) else "No rival fits the limits."
         )
         return Finding("How sure?", "A clear winner", beaten + evidence, tone)
-    if verdict.regret is not None:
+    if verdict.regret is not None and verdict.regret <= 0:
+        bound = "It is no worse than the rest."
+    elif verdict.regret is not None:
         bound = (
             f"It is at most {verdict.regret:.3f} worse than the best; the margin is {comparison.margin:g}."
         )
@@ -136,7 +138,7 @@ def _what_next(comparison: Comparison, pick: CandidateSummary) -> Finding:
     if not comparison.race:
         return Finding(question, "Test them alike", "Put the candidates in one study.")
     if verdict.unbeaten_baselines:
-        detail = f"It may be as good. To show a gain, try more test items or {effort}."
+        detail = f"It may be as good. More test items may show a gain, and so may {effort}."
         return Finding(question, f"Keep {verdict.unbeaten_baselines[0]} for now", detail)
     if pick.kind == "trained" and pick.model:
         detail = "It was still improving, so longer training may add more." * pick.still_improving
@@ -150,7 +152,8 @@ def _outlook(comparison: Comparison) -> str:
     verdict = comparison.verdict
     wanted = {"more seed": verdict.more_seeds, "more test item": verdict.more_test_items}
     if amounts := [counted(count, noun) for noun, count in wanted.items() if count]:
-        return f"About {(' and ' if verdict.needs_both else ' or ').join(amounts)} would settle it."
+        enough = (" and " if verdict.needs_both else " or ").join(amounts)
+        return f"About {enough} would settle it, if the gaps hold."
     survivors = (row for row in comparison.candidates if row.name in comparison.race[-1].regrets)
     if any(0 < _seeds(row, comparison) < FIRST_SEEDS for row in survivors):
         return "Run three seeds or more."

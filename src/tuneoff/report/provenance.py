@@ -116,22 +116,19 @@ def recipes(comparison: Comparison) -> list[Recipe]:
     return found
 
 
-def _without_endpoints(study: Mapping[str, Any]) -> dict[str, Any]:
-    """The study with a placeholder for each endpoint's address, also where that is the candidate's name."""
+def _without_endpoints(study: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(candidates := study.get("candidates"), list):
+        return study
+    return {**study, "candidates": list(map(_without_address, candidates))}
 
-    def hidden(candidate: Any) -> Any:
-        if not isinstance(url := value_at(candidate, "endpoint", "url"), str):
-            return candidate
-        endpoint = {
-            key: without_addresses(value) if isinstance(value, str) else value
-            for key, value in candidate["endpoint"].items()
-        }
-        return candidate | {"name": without_host(str(candidate.get("name")), url), "endpoint": endpoint}
 
-    candidates = study.get("candidates")
-    return (
-        {**study, "candidates": list(map(hidden, candidates))} if isinstance(candidates, list) else {**study}
-    )
+def _without_address(candidate: Any) -> Any:
+    """A candidate as written, with a placeholder for its endpoint's address, also within its name."""
+    if not isinstance(url := value_at(candidate, "endpoint", "url"), str):
+        return candidate
+    hidden = {key: without_addresses(str(candidate["endpoint"].get(key))) for key in ("url", "model")}
+    name = without_host(str(candidate.get("name")), url)
+    return candidate | {"name": name, "endpoint": candidate["endpoint"] | hidden}
 
 
 def _working_directory(out: Path, command: Sequence[str]) -> Path:

@@ -8,8 +8,8 @@ from tuneoff.report.charts import Chart, Level, Series
 from tuneoff.report.table import NOT_MEASURED, Listing, ranked
 
 EXPLANATION = (
-    "A candidate is dropped once another is shown to lead it. The bound is the most that a candidate may be "
-    "worse than the best. There is a verdict when one is left, or when a bound is within the margin."
+    "A candidate is dropped once another is shown to lead it. A bound is the most that a survivor may be "
+    "worse than the best. There is a verdict when one is left, or when the pick's bound is within the margin."
 )
 _MOST_NAMES = 20
 
@@ -26,17 +26,10 @@ def rounds(comparison: Comparison) -> Listing | None:
         for name, leader in each.dropped.items():
             behind.setdefault(leader, []).append(name)
         dropped = [f"{listed(names, _MOST_NAMES)} (behind {leader})" for leader, names in behind.items()]
-        rows.append(
-            (
-                str(each.seeds),
-                "; ".join(dropped) or NOT_MEASURED,
-                str(len(each.regrets)),
-                each.pick,
-                NOT_MEASURED if bound is None else f"{bound:.3f}",
-                each.kind,
-            )
-        )
-    return Listing(("Seeds", "Dropped", "Left", "Pick", "Bound", "Verdict"), rows)
+        shown = NOT_MEASURED if bound is None else f"{bound:.3f}"
+        left = str(len(each.regrets))
+        rows.append((str(each.seeds), shown, left, "; ".join(dropped) or NOT_MEASURED, each.pick, each.kind))
+    return Listing(("Seeds", "Bound", "Left", "Dropped", "Pick", "Verdict"), rows)
 
 
 def bounds(comparison: Comparison) -> list[Chart]:

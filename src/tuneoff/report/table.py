@@ -35,7 +35,7 @@ MEASURES = {
         Measure("lr", "Learning rate", "{:.3g}".format),
         Measure("peak_memory_bytes", "Peak memory", format_bytes),
         Measure("train_seconds", "Training time", format_duration),
-        Measure("seconds_per_answer", "Time per answer", format_latency),
+        Measure("seconds_per_answer", "Answer time", format_latency),
         Measure("checkpoint_bytes", "Saved size", format_bytes),
         Measure("trainable_parameters", "Trained parameters", format_count),
         Measure("forgetting", "Forgetting", "{:+.3f}".format),
@@ -152,9 +152,12 @@ def _alike(comparison: Comparison) -> Iterator[str]:
 
 def _tags(row: CandidateSummary, comparison: Comparison) -> tuple[str, ...]:
     verdict, baseline = comparison.verdict, is_baseline(row, comparison)
+    kinds = {each.kind for each in comparison.candidates}
     tags = {
         "pick": not baseline and row.name == verdict.pick,
         "contender": not baseline and row.name in verdict.contenders,
+        # Among candidates of other kinds, this explains its empty cells.
+        row.kind: not baseline and row.kind not in ("trained", row.name) and len(kinds) > 1,
         "baseline": baseline,
         "unbeaten": baseline and row.name in verdict.unbeaten_baselines,
         row.status.replace("_", " "): row.status != "done",

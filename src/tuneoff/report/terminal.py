@@ -33,7 +33,7 @@ _TITLES = {
 # go after them, from the right.
 _DISPENSABLE = (
     *("trainable_parameters", "forgetting", "lr", "checkpoint_bytes", "seeds", "train_seconds"),
-    *("examples_seen", "peak_memory_bytes", "seconds_per_answer", "model"),
+    *("examples_seen", "seconds_per_answer", "model"),
 )
 _LONGEST_UNBROKEN_NAME = 64
 _ROWS_ON_A_SCREEN = 20

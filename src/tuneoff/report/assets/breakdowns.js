@@ -27,6 +27,11 @@ function amount(count) {
   return count.toLocaleString("en", { maximumFractionDigits: 1 });
 }
 
+/** A name that may break after its underscores, and so need not break inside a word. */
+function breakable(name) {
+  return name.split(/(?<=[_.])/).flatMap((part) => [part, element("wbr")]);
+}
+
 /** A table whose first `texts` columns align left. A cell is a child, or a list of them. */
 function textTable(titles, rows, texts) {
   const line = (tag, cells) =>
@@ -39,7 +44,7 @@ function partsTable({ parts }, noun) {
   // Of a long list, the weakest are worth the first look. One that no reference has comes last.
   const ordered = isLong ? [...parts].sort((a, b) => !a.support - !b.support || a.f1 - b.f1) : parts;
   const rows = ordered.map(({ name, support, precision, recall, f1 }) => [
-    name, amount(support), precision.toFixed(3), recall.toFixed(3),
+    breakable(name), amount(support), precision.toFixed(3), recall.toFixed(3),
     [element("i", { class: "share", style: `--share: ${100 * f1}%` }), f1.toFixed(3)],
   ]);
   const table = textTable([noun === "class" ? "Class" : "Field", "Support", "Precision", "Recall", "F1"], rows, 1);
@@ -50,7 +55,7 @@ function partsTable({ parts }, noun) {
 
 function mistakesTable({ mistakes }) {
   if (!mistakes.length) return [];
-  const rows = mistakes.map(([truth, given, count]) => [truth, given, amount(count)]);
+  const rows = mistakes.map(([truth, given, count]) => [breakable(truth), breakable(given), amount(count)]);
   return [element("h3", {}, "The commonest mistakes"), textTable(["True class", "Answer", "Items"], rows, 2)];
 }
 
