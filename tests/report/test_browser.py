@@ -164,9 +164,10 @@ def test_lines_differ_in_more_than_colour(browser, tmp_path):
         assert len(set(looks)) == len(looks) == 7
 
 
-def test_a_loss_over_one_item_has_no_interval_and_still_draws(browser, tmp_path):
-    costs = {"a": {"train_seconds": 1.0}, "b": {"train_seconds": 2.0}}
-    study = store_study(tmp_path, {"a": [[2.5]], "b": [[1.5]]}, metric=LOSS, results=costs)
+def test_a_loss_over_one_group_has_no_interval_and_still_draws(browser, tmp_path):
+    rows = [{"group": "0"}] * 2
+    results = {"a": {"train_seconds": 1.0, "rows": rows}, "b": {"train_seconds": 2.0, "rows": rows}}
+    study = store_study(tmp_path, {"a": [[2.4, 2.6]], "b": [[1.4, 1.6]]}, metric=LOSS, results=results)
     with opened(browser, write_report(study, out=tmp_path / "report.html")) as page:
         assert page.locator("tbody .interval circle").count() == 2
         assert page.locator("#difference").inner_text().startswith("The difference is \N{MINUS SIGN}1.000.")

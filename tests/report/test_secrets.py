@@ -26,7 +26,7 @@ def test_an_endpoints_address_is_in_no_name_cause_command_or_study(tmp_path, hos
     cause = f"{url} has not answered. The server sent status 502 (no route to {host}:8123)."
     run.write_result(run.read_result().model_copy(update={"cause": cause}))
     text = reports(out)
-    assert "ADDRESS has not answered" in text
+    assert "a server has not answered" in text
     assert "model.gguf" in text
     assert [secret for secret in (host.strip("[]"), "okapi", "8123") if secret in text] == []
 

@@ -24,7 +24,7 @@ _QUOTED_ROWS = re.compile(
     r"""|, such as ['"].*(?=\. Correct them or choose another metric)"""
 )
 _URL = re.compile(r"""https?://(?:[^\s'"]*[^\s.,:;)}'"])?""", re.IGNORECASE)
-_HIDDEN = "ADDRESS"
+_HIDDEN = "a server"
 
 
 def shareable(comparison: Comparison) -> Comparison:

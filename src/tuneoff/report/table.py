@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tuneoff.compare import CandidateSummary, Comparison, Interval
+from tuneoff.compare.frames import metric_titles
 from tuneoff.report.text import format_count, format_duration, format_latency
 from tuneoff.tasks.scoring import display_name
 from tuneoff.telemetry.console import format_bytes, format_rate
@@ -127,7 +128,8 @@ def ranking(comparison: Comparison) -> Table:
         )
         for each in summaries
     ]
-    scores = [Measure(f"scores.{name}", metric_name(name), "{:.3f}".format) for name in metrics]
+    titles = metric_titles(comparison)
+    scores = [Measure(f"scores.{name}", display_name(titles[name]), "{:.3f}".format) for name in metrics]
     dull = set(_alike(comparison))
     measures = [measure for key, measure in MEASURES.items() if key not in dull]
     return table_of(rows, scores + measures, metric_name(comparison.metric))
@@ -157,7 +159,7 @@ def _tags(row: CandidateSummary, comparison: Comparison) -> tuple[str, ...]:
         "pick": not baseline and row.name == verdict.pick,
         "contender": not baseline and row.name in verdict.contenders,
         # Among candidates of other kinds, this explains its empty cells.
-        row.kind: not baseline and row.kind not in ("trained", row.name) and len(kinds) > 1,
+        row.kind: not baseline and row.kind != "trained" and row.kind not in row.name and len(kinds) > 1,
         "baseline": baseline,
         "unbeaten": baseline and row.name in verdict.unbeaten_baselines,
         row.status.replace("_", " "): row.status != "done",

@@ -133,7 +133,7 @@ function axis(title, { log, range }, pixels, colours) {
   };
 }
 
-function pointLabels(chart, plot, xs, ys, colours) {
+function pointLabels(chart, plot, xs, ys, colours, taken) {
   const width = plot.clientWidth - MARGIN.l - MARGIN.r;
   const height = plot.clientHeight - MARGIN.t - MARGIN.b;
   const joined = chart.paths.flat();
@@ -146,7 +146,7 @@ function pointLabels(chart, plot, xs, ys, colours) {
     weight: 2 * slots.has(series.who) + joined.includes(place) + (chart.series.length < 20),
   }));
   const wanted = points.filter(({ weight }) => weight).sort((a, b) => b.weight - a.weight);
-  return placeLabels(wanted, points, width, height).map(({ series, text, dx, dy, tied }) => ({
+  return placeLabels(wanted, points, width, height, taken).map(({ series, text, dx, dy, tied }) => ({
     x: xs.along(series.x[0]), y: ys.along(series.y[0]), ax: dx, ay: dy, xanchor: "center", yanchor: "middle",
     text: plain(text), borderpad: 0, standoff: MARKER_RADIUS, arrowhead: 0, arrowwidth: 1,
     arrowcolor: tied ? colours.muted : "transparent",
@@ -154,21 +154,22 @@ function pointLabels(chart, plot, xs, ys, colours) {
   }));
 }
 
-/** A name above each level's end. Levels that are too close for that share a label, the highest first. */
-function levelLabels(chart, plot, ys) {
+/** The names of the levels, with their boxes in pixels. Those too close to have one each share a label. */
+function levelLabels(chart, plot, xs, ys) {
+  const width = plot.clientWidth - MARGIN.l - MARGIN.r;
   const height = plot.clientHeight - MARGIN.t - MARGIN.b;
-  // A race's lines end on its margin, and start far from it.
-  const end = chart.whole_x ? { x: 0, xanchor: "left" } : { x: 1, xanchor: "right" };
-  const labels = [];
+  const down = (value) => (1 - ys.share(value)) * height;
+  const groups = [];
   for (const { name, y } of [...chart.levels].sort((a, b) => b.y - a.y)) {
-    const above = labels.at(-1);
-    if (above && (ys.share(above.y) - ys.share(y)) * height < LABEL_HEIGHT) above.names.push(name);
-    else labels.push({ y, names: [name] });
+    const above = groups.at(-1);
+    if (above && down(y) - down(above.level) < LABEL_HEIGHT) above.names.push(name);
+    else groups.push({ level: y, names: [name] });
   }
-  return labels.map(({ y, names }) => ({
-    xref: "paper", ...end, y, yanchor: "bottom", showarrow: false, borderpad: 0,
-    text: plain(shortened(names.join(", "), Math.floor(plot.clientWidth / 9))),
-  }));
+  const points = chart.series.flatMap(({ x, y }) => x.map((value, at) => ({ x: xs.share(value) * width, y: down(y[at]) })));
+  return groups.map(({ level, names }) => {
+    const text = shortened(names.join(", "), Math.floor(width / 8));
+    return { level, text, ...boxAbove(down(level), text, points, width) };
+  });
 }
 
 function draw(plot, chart, colours, joinedAs) {
@@ -183,6 +184,7 @@ function draw(plot, chart, colours, joinedAs) {
   if (chart.whole_x) xs.range = [xs.range[0] - 0.1, xs.range[1] + 0.1];
   else if (!points && !chart.log_x) xs.range = [0, Math.max(xs.range[1] * 1.01, 8)];
   if (chart.from_zero && ys.range[0] > 0) ys.range = [0, ys.range[1] * 1.05];
+  const levels = levelLabels(chart, plot, xs, ys);
   const layout = {
     width: plot.clientWidth, height: plot.clientHeight, margin: { ...MARGIN, l: chart.y_title ? MARGIN.l : 44 },
     // A tick's label is wider than it is high, so fewer fit across.
@@ -193,12 +195,15 @@ function draw(plot, chart, colours, joinedAs) {
     paper_bgcolor: colours.card, plot_bgcolor: colours.card, showlegend: false, hovermode: "closest",
     // A drag would otherwise zoom, and on a phone that stops the page from scrolling.
     dragmode: false,
-    annotations: points ? pointLabels(chart, plot, xs, ys, colours) : [],
+    annotations: points ? pointLabels(chart, plot, xs, ys, colours, levels) : [],
   };
   if (chart.whole_x) layout.xaxis.dtick = Math.ceil((xs.range[1] - xs.range[0]) / 12);
   const line = { color: colours.muted, dash: "dot", width: 1 };
   layout.shapes = chart.levels.map(({ y }) => ({ type: "line", layer: "below", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line }));
-  layout.annotations.push(...levelLabels(chart, plot, ys));
+  for (const { level: y, text, share: x } of levels) {
+    const anchors = { xref: "paper", xanchor: "center", yanchor: "bottom", showarrow: false, borderpad: 0 };
+    layout.annotations.push({ ...anchors, x, y, text: plain(text), font: { size: LABEL_FONT_PIXELS } });
+  }
   const traces = points ? pointTraces(chart, colours, joinedAs) : lineTraces(chart, colours, ys.at(0.97));
   const fresh = !plot.data;
   Plotly.react(plot, traces, layout, PLOT_OPTIONS);

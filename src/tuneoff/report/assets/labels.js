@@ -9,14 +9,30 @@ const LABEL_SIDES = [[-1, -1], [1, -1], [1, 0], [-1, 0], [1, 1], [-1, 1]];
 const CLEARANCE = 22;
 const LINE_LENGTHS = [12, 28, 44];
 
-/**
- * `labels` holds {text, x, y} in pixels, the most important first, and `points` all that must stay visible.
- * Returns those that found room, each with the offset of its centre and whether a line ties it to its point.
- */
-function placeLabels(labels, points, width, height) {
+function halfWidthOf(text) {
   const ruler = document.createElement("canvas").getContext("2d");
   ruler.font = `${LABEL_FONT_PIXELS}px ${getComputedStyle(document.body).fontFamily}`;
-  const placed = [];
+  return ruler.measureText(text).width / 2 + 2;
+}
+
+/** Where a level's name lies above its line: at the right, unless fewer points are elsewhere. */
+function boxAbove(line, text, points, width) {
+  const [halfWidth, halfHeight] = [halfWidthOf(text), LABEL_HEIGHT / 2];
+  const y = line - halfHeight;
+  const places = [1, 0, 0.5, 0.75, 0.25].map((share) => halfWidth + share * (width - 2 * halfWidth));
+  const crowd = (x) =>
+    points.filter((point) => Math.abs(point.x - x) < halfWidth + CLEARANCE / 2 && Math.abs(point.y - y) < LABEL_HEIGHT).length;
+  const [x] = places.sort((a, b) => crowd(a) - crowd(b));
+  return { x, y, halfWidth, halfHeight, share: x / width };
+}
+
+/**
+ * `labels` holds {text, x, y} in pixels, the most important first, and `points` all that must stay visible.
+ * `taken` holds the boxes of other text. Returns the labels that found room, each with the offset of its
+ * centre and whether a line ties it to its point.
+ */
+function placeLabels(labels, points, width, height, taken) {
+  const placed = [...taken];
   const fits = (box, obstacles) =>
     Math.min(box.x, width - box.x) >= box.halfWidth &&
     Math.min(box.y, height - box.y) >= box.halfHeight &&
@@ -27,7 +43,7 @@ function placeLabels(labels, points, width, height) {
     );
 
   return labels.flatMap((label) => {
-    const halfWidth = ruler.measureText(label.text).width / 2 + 2;
+    const halfWidth = halfWidthOf(label.text);
     const halfHeight = LABEL_HEIGHT / 2;
     const boxesAt = (gap) =>
       // A level line would run along a Pareto front, and through the points on it.
