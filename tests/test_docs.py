@@ -70,7 +70,7 @@ def test_the_commands_and_snippets_on_a_stored_study_run(at_home, study):
     settings = study(candidates=["lora", "qlora"], model={"dtype": "auto"})
     Path("study.yaml").write_text(yaml.safe_dump(settings))
     run_study(settings, "out")
-    for arguments in commands("sharing.md", "scoring.md", "verdict.md"):
+    for arguments in commands("report.md", "sharing.md", "scoring.md", "verdict.md"):
         succeeds(arguments)
     shutil.rmtree("winner")
     model = tiny.model()

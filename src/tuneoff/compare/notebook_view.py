@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuneoff.compare.frames import best_first, metric_titles
 from tuneoff.compare.intervals import Interval
+from tuneoff.tasks.scoring import display_name
 from tuneoff.telemetry.console import format_bytes, format_seconds
 
 if TYPE_CHECKING:
@@ -58,9 +59,9 @@ def _table(comparison: "Comparison") -> list[tuple[str, ...]]:
     (_, deciding), *others = metric_titles(comparison).items()
     columns = [
         ["Candidate", *(_label(row, is_baseline, comparison) for row, is_baseline in ranked)],
-        [deciding, *(_mean(row.score) for row in rows)],
+        [display_name(deciding), *(_mean(row.score) for row in rows)],
         ["Interval", *(_bounds(row.score) for row in rows)],
-        *([title, *(_mean(row.scores.get(name)) for row in rows)] for name, title in others),
+        *([display_name(title), *(_mean(row.scores.get(name)) for row in rows)] for name, title in others),
         ["Seeds", *(str(len(row.seeds) or _BLANK) for row in rows)],
     ]
     for key, (title, spell) in _COSTS.items():

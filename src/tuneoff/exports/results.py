@@ -1,22 +1,21 @@
 """A model card's results: the verdict, how the exported candidate stands to the baselines, and all scores."""
 
-import re
 from collections.abc import Iterator
 
 from tuneoff.compare import CandidateSummary, Comparison, Interval
 from tuneoff.errors import listed
 from tuneoff.report.markup import bullets, escaped, tabulated
 from tuneoff.report.sharing import shareable
-
-_ADDRESS = re.compile(r"""https?://\S*[^\s.,:;)'"]""", re.IGNORECASE)
+from tuneoff.tasks.scoring import display_name
 
 
 def results(comparison: Comparison, exported: CandidateSummary) -> Iterator[str]:
     """Paragraphs of Markdown, without this machine's paths or a server's address."""
     shared = shareable(comparison)
-    yield escaped(_without_addresses(shared.verdict.text))
+    yield escaped(shared.verdict.text)
+    name = shared.candidates[comparison.candidates.index(exported)].name
     if exported.name != comparison.verdict.pick:  # The verdict says this of the pick.
-        yield escaped(" ".join([f"This is {exported.name}, not the pick.", *_standing(comparison, exported)]))
+        yield escaped(" ".join([f"This is {name}, not the pick.", *_standing(comparison, exported)]))
     rows = (*shared.candidates, *shared.baselines)
     metrics = list(dict.fromkeys([shared.metric, *(name for row in rows for name in row.scores)]))
     table = [
@@ -28,13 +27,15 @@ def results(comparison: Comparison, exported: CandidateSummary) -> Iterator[str]
         )
         for at, row in enumerate(rows)
     ]
-    yield tabulated(("Candidate", *(f"Test {metric}" for metric in metrics), "Seeds"), table, align="---")
+    yield tabulated(
+        ("Candidate", *(f"Test {display_name(metric)}" for metric in metrics), "Seeds"), table, align="---"
+    )
     better = "Higher" if comparison.higher_is_better else "Lower"
-    yield escaped(f"Scores are means over seeds, with 95% intervals. {better} {shared.metric} is better.")
+    yield escaped(f"Scores are means over seeds, with 95% intervals. {better} is better.")
 
 
 def warnings(comparison: Comparison) -> list[str]:
-    lines = list(map(_without_addresses, shareable(comparison).warnings))
+    lines = list(shareable(comparison).warnings)
     return ["## Warnings", bullets(lines)] if lines else []
 
 
@@ -59,7 +60,3 @@ def _score(score: Interval | None) -> str:
         return ""
     ends = "" if None in (score.low, score.high) else f" ({score.low:.3f} to {score.high:.3f})"
     return f"{score.mean:.3f}{ends}"
-
-
-def _without_addresses(text: str) -> str:
-    return _ADDRESS.sub("a server", text)
