@@ -86,6 +86,8 @@ def test_the_command_gives_the_items_that_it_promises_under_the_metric_of_the_ve
     assert CliRunner().invoke(app, shlex.split(verdict.command)[1:]).exit_code == 0
     again = compare_runs("out")
     assert (again.metric, len(again.predictions())) == ("macro-f1", 20 + verdict.more_test_items)
+    strict = compare_runs("out", margin=0.001).verdict
+    assert {"margin=0.001", 'metric=["macro-f1"]'} <= set(shlex.split(strict.command))
 
 
 def test_a_lone_candidate_races_the_untrained_model_and_is_told_what_is_short(tmp_path):

@@ -163,7 +163,7 @@ def run(
             ray=ray,
         )
     output.show_comparison(comparison, as_json)
-    if any(row and row.status != "done" for row in (*comparison.candidates, comparison.baseline)):
+    if any(row.status != "done" for row in (*comparison.candidates, *comparison.baselines)):
         raise typer.Exit(output.SOME_RUNS_FAILED)
 
 

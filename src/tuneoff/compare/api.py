@@ -53,7 +53,9 @@ def compare_runs(
     higher_is_better = scored_by is None or scored_by.higher_is_better
     name = scored_by.name if scored_by else "accuracy"
     standings = Standings(evidence.entries, margin, higher_is_better, prefer, limits)
-    study = evidence.manifests[0] if len(evidence.manifests) == 1 else None
+    study = evidence.manifests[0].with_margin(margin) if len(evidence.manifests) == 1 else None
+    if study and metric and scored_by:
+        study = study.with_metric(scored_by)
     verdict = verdict_of(standings, evidence.baselines, study)
     scored = [each for each in (*evidence.entries, *evidence.baselines) if each.sample]
     pick = min(scored, key=lambda each: each.name != verdict.pick, default=None)

@@ -1,6 +1,5 @@
 """Score stored outputs again, without the model."""
 
-import json
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from tuneoff.jobs.score import metric_ref, recovered_labels, split_score, stored
 from tuneoff.report import save_report
 from tuneoff.report.api import is_foreign
 from tuneoff.spec import MetricRef, anchored_metric
-from tuneoff.spec.objects import FUNCTION_PREFIX, NamedFunction
+from tuneoff.spec.objects import NamedFunction
 from tuneoff.store import Items, JobFolder, Manifest, Prediction, StudyFolder
 from tuneoff.tasks import BUILT_IN_METRICS, Metric, get_metric
 from tuneoff.tasks.audit import WORD_OVERLAP_ON_LABELS
@@ -50,28 +49,12 @@ def rescore(out: StrPath, metric: str | Callable[..., Any]) -> Comparison:
 
 
 def _decided_by(metric: MetricRef, manifest: Manifest, on_labels: bool) -> Manifest:
-    """The manifest with another deciding metric. A study of several metrics goes on showing them all."""
-    earlier = (manifest.metric, *manifest.other_metrics) if manifest.other_metrics else ()
-    others = [each for each in earlier if each.name != metric.name and each.fingerprint != metric.fingerprint]
+    """The manifest with another deciding metric, and with the warning that this metric calls for."""
+    manifest = manifest.with_metric(metric)
     warnings = [each for each in manifest.warnings if each != WORD_OVERLAP_ON_LABELS]
-    if on_labels and any(each.name == "f1" for each in (metric, *others)):
+    if on_labels and any(each.name == "f1" for each in (metric, *manifest.other_metrics)):
         warnings.append(WORD_OVERLAP_ON_LABELS)
-    changes = {"metric": metric, "other_metrics": tuple(others), "warnings": tuple(warnings)}
-    return manifest.model_copy(
-        update=changes | {"command": _with_metrics(manifest.command, [metric, *others])}
-    )
-
-
-def _with_metrics(command: tuple[str, ...], metrics: Sequence[MetricRef]) -> tuple[str, ...]:
-    """The study's command under these metrics, so that a verdict's advice does not go back to the old."""
-    names = [each.name for each in metrics]
-    if not command or any(
-        name.startswith(FUNCTION_PREFIX) for name in names
-    ):  # No shell can name a callable.
-        return ()
-    options = zip(command[4::2], command[5::2], strict=False)
-    kept = [word for option in options if not option[1].startswith("metric=") for word in option]
-    return (*command[:4], *kept, "--set", f"metric={json.dumps(names, ensure_ascii=False)}")
+    return manifest.model_copy(update={"warnings": tuple(warnings)})
 
 
 def scores_have_drifted(runs: Collection[JobFolder], metrics: Sequence[Metric]) -> bool:
