@@ -97,7 +97,7 @@ def _forms(value: Schema) -> Iterator[str]:
         yield from map(_code, value.get("enum") or [value["const"]])
     elif value["type"] == "array":
         items = " or ".join(_forms(value["items"]))
-        yield f"list of {items}" if items == "text" else f"list of {items}s"
+        yield f"list of {items}" + "s" * items.endswith(("number", ")"))
     elif value["type"] != "null":
         yield _TYPES[value["type"]]
 
