@@ -62,9 +62,8 @@ def test_adalora_keeps_no_weights_from_before_its_pruning_is_done(study, tmp_pat
         return validate(validator).model_copy(update={"loss": loss})
 
     monkeypatch.setattr(Validator, "__call__", ever_worse)
-    best = execute(
-        prepared_run(study(candidates=["adalora"], train={"steps": 10, "select": "best"}), tmp_path)
-    )
+    train = {"steps": 10, "select": "best", "eval_every": 1}
+    best = execute(prepared_run(study(candidates=["adalora"], train=train), tmp_path))
     _, last = run_here(study(candidates=["adalora"], train={"steps": 10}), tmp_path)
     assert best.selected_step == 7
     assert best.checkpoint_bytes == pytest.approx(last.checkpoint_bytes, rel=0.01)

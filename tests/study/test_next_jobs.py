@@ -1,5 +1,8 @@
 """The race, with real runs of a tiny model: two candidates that are close, and one that learns nothing."""
 
+import random
+import time
+
 import pytest
 
 from tuneoff import compare_runs, prepare_study, run_study
@@ -9,6 +12,7 @@ from tuneoff.study.forecast.budget import fit
 from tuneoff.study.forecast.forecaster import Forecaster
 from tuneoff.study.launch import LocalLauncher
 
+from processes import finish, is_gone, start, study_file, wait_for, workers_of
 from studies import plan, write_colours
 
 CANDIDATES = [
@@ -54,10 +58,10 @@ def test_a_race_drops_losers_and_ends_alike_however_it_is_driven(
     assert [len(each) for each in rounds] == [9, 2, 2]
     assert outcome(compare_runs(tmp_path / "prepared")) == outcome(whole)
 
-    start = LocalLauncher.start
+    launch = LocalLauncher.start
 
     def start_and_die(launcher, spec, folder):
-        start(launcher, spec, folder)
+        launch(launcher, spec, folder)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -67,6 +71,23 @@ def test_a_race_drops_losers_and_ends_alike_however_it_is_driven(
                 run_study(race, tmp_path / "broken")
     assert outcome(run_study(race, tmp_path / "broken")) == outcome(whole)
     assert workers_here == jobs * 2
+
+
+@pytest.mark.full
+def test_a_race_that_is_killed_in_every_round_ends_like_an_unbroken_one(race, tmp_path, workers_here):
+    whole, out, draw = run_study(race, tmp_path / "whole"), tmp_path / "out", random.Random(0)
+    arguments = ["run", study_file(race, tmp_path), "--out", out, "--json"]
+    for finished in (2, 8, 9, 10, 11, 12):  # Of 13 runs. The rounds end with the ninth and the eleventh.
+        process = start(*arguments)
+        wait_for(lambda finished=finished: len(list(out.glob("runs/*/result.json"))) >= finished)
+        time.sleep(draw.uniform(0, 0.3))
+        workers = workers_of(process)
+        process.kill()
+        process.communicate()
+        wait_for(lambda workers=workers: all(map(is_gone, workers)))
+    status, _, said = finish(start(*arguments))
+    assert status == 0, said
+    assert outcome(compare_runs(out)) == outcome(whole)
 
 
 def test_a_forecast_gives_the_first_round_and_the_cap_and_a_budget_lowers_the_cap(race, tmp_path):
