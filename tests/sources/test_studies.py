@@ -58,6 +58,17 @@ def test_a_served_base_model_ends_with_its_line_in_a_study_without_training_rows
     assert run_study(served, tmp_path / "out").candidates[0].score.mean == 0.9
 
 
+def test_the_comparison_warns_of_a_server_that_refuses_greedy_decoding(server, served, tmp_path):
+    def warnings(out):
+        return " ".join(run_study(served, tmp_path / out).warnings)
+
+    assert "temperature" not in warnings("greedy")
+    refusal = error(400, "Unsupported value: 'temperature' does not support 0.", param="temperature")
+    server.respond = lambda request: refusal if "temperature" in request.body else server.first_word(request)
+    for _ in ("asked", "stored"):
+        assert "served's server refused a temperature of 0" in warnings("sampled")
+
+
 def test_a_run_without_an_answer_has_no_score_until_the_next_asks_for_it(server, served, tmp_path):
     served["candidates"][0]["endpoint"]["retries"] = 0
     server.respond = lambda request: error(500) if "4" in request.prompt else server.first_word(request)

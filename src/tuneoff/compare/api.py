@@ -216,6 +216,11 @@ def _caveats(entries: list[Entry], metric: MetricRef | None) -> Iterator[str]:
                 f"{entry.name}'s best learning rate, {search.lr:.3g}, is at the edge of those tried, "
                 "so a better one may lie beyond it."
             )
+        if any(run.result.provenance.get("temperature_refused") for run in entry.runs):
+            yield (
+                f"{entry.name}'s server refused a temperature of 0 and was asked without one, "
+                "so its answers may be sampled and not greedy."
+            )
         if truncated := max((run.truncated for run in entry.runs), default=0):
             yield f"{entry.name} saw only the end of {truncated:,} test prompts, to fit its context."
         if retries := entry.summary.retries:

@@ -38,7 +38,10 @@ class _BusyError(Exception):
 
 
 class Client:
-    """The `openai` client's own retries are off: they cannot be stopped, and pause only one thread."""
+    """A connection to one server, which several threads may share.
+
+    The `openai` client's own retries are off: they cannot be stopped, and pause only one thread.
+    """
 
     def __init__(self, settings: EndpointSettings, default_limit: int) -> None:
         self.stopped = Event()
@@ -72,6 +75,10 @@ class Client:
         if len(self._key) < _SHORTEST_SECRET:
             return reply
         return reply.model_copy(update={"text": reply.text.replace(self._key, "[key]")})
+
+    def omits_temperature(self, request: Body) -> bool:
+        """Whether a request goes without the default temperature of 0, because the server refused that."""
+        return "temperature" not in self._adapted(request)
 
     def _adapted(self, request: Body) -> Body:
         """The request with our defaults, as far as the server and its model have been found to take them."""

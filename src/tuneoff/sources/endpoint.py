@@ -6,6 +6,8 @@ from collections.abc import Callable
 from itertools import islice
 from threading import Thread
 
+from pydantic import JsonValue
+
 from tuneoff.errors import InputError, import_extra
 from tuneoff.files import digest
 from tuneoff.sources.answer_log import AnswerLog
@@ -45,7 +47,9 @@ def ask_endpoint(
             "The length limit ended every reply before its answer began. Raise generate.max_new_tokens.",
             is_lasting=True,
         )
-    return replies, Result(test_seconds=sum(answers[key].seconds for key in dict.fromkeys(asking.keys)))
+    seconds = sum(answers[key].seconds for key in dict.fromkeys(asking.keys))
+    provenance: dict[str, JsonValue] = {"temperature_refused": True} if asking.temperature_refused else {}
+    return replies, Result(test_seconds=seconds, provenance=provenance)
 
 
 def time_endpoint(spec: RunSpec, task: Task, study: StudyFolder | None = None) -> float:
@@ -73,6 +77,7 @@ class _Asking:
         self.keys = [digest(request) for request in requests]
         self._requests = dict(zip(self.keys, requests, strict=True))
         self.log = AnswerLog(study.data(f"answers-{spec.source.id}.jsonl") if study else None)
+        self.temperature_refused = False
 
     def missing(self) -> dict[str, Body]:
         return {key: request for key, request in self._requests.items() if key not in self.log.answers}
@@ -91,6 +96,7 @@ class _Asking:
             self.settings.concurrency,
             lambda: report(len(requests) - len(self.log.answers) + before),
         )
+        self.temperature_refused = any(map(client.omits_temperature, requests.values()))
         if failures:
             raise self._unanswered(failures)
 
