@@ -203,3 +203,10 @@ def test_later_seeds_do_not_reorder_costs(tmp_path):
         store_run(tmp_path, "a", right(300), seed=seed, peak_memory_bytes=memory)
         store_run(tmp_path, "b", right(301), seed=seed, peak_memory_bytes=500)
     assert compare_runs(tmp_path).verdict.pick == "a"
+
+
+def test_the_report_and_the_verdict_both_ask_for_a_third_file_of_outputs(tmp_path):
+    add(store_study(tmp_path, {"lora": [right(300)] * 3}), "vendor", [right(290), right(310)])
+    comparison = compare_runs(tmp_path)
+    assert comparison.verdict.text.endswith("Give three files of outputs or more.")
+    assert Document(comparison).findings[-1].detail == "Give three files of outputs or more."

@@ -155,8 +155,8 @@ def _outlook(comparison: Comparison) -> str:
         enough = (" and " if verdict.needs_both else " or ").join(amounts)
         return f"About {enough} would settle it, if the gaps hold."
     survivors = (row for row in comparison.candidates if row.name in comparison.race[-1].regrets)
-    if any(0 < _seeds(row, comparison) < FIRST_SEEDS for row in survivors):
-        return "Run three seeds or more."
+    if few := [row.kind for row in survivors if 0 < _seeds(row, comparison) < FIRST_SEEDS]:
+        return "Run three seeds or more." if "trained" in few else "Give three files of outputs or more."
     return "More would narrow the bound, but settling it may take a wider margin."
 
 
