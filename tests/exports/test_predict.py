@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from tuneoff import InputError, compare_runs, export, predict
 from tuneoff.cli.commands import app
 from tuneoff.exports.predicting.output_file import output_file
+from tuneoff.exports.predicting.progress import Progress
 from tuneoff.store import JobFolder
 from tuneoff.tasks import PromptFormat
 from tuneoff.tasks.questions import questions_of_rows
@@ -133,3 +134,12 @@ def test_a_chat_is_asked_with_or_without_its_reply(row):
         ("system", "Be brief"),
         ("user", "sky"),
     ]
+
+
+@pytest.mark.filterwarnings("error")
+def test_progress_in_a_notebook_is_plain_lines_that_need_no_widgets(monkeypatch, capsys):
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setenv("FORCE_COLOR", "1")  # As a kernel does.
+    with Progress(quiet=False).bar(2) as advance:
+        advance(2, 2)
+    assert capsys.readouterr().err == "Answered 2/2\n"
