@@ -66,7 +66,7 @@ def show(*parts: RenderableType) -> None:
 
 
 def show_paths(key: str, paths: Path | list[Path], as_json: bool) -> None:
-    """One on each line, for a shell to loop over."""
+    """Print one path on each line, for a shell to loop over."""
     from tuneoff.report import printable
 
     if as_json:

@@ -59,7 +59,7 @@ class CandidateSummary:
     runs: tuple[str, ...]
     """The folders of its final runs, in seed order, or PEFT's result files."""
     search: Search | None = None
-    """The rates that were tried, once its search has ended."""
+    """The learning rates that were tried, once its search has ended."""
     retries: tuple[str, ...] = ()
     """What was made smaller when memory ran out in its final runs, as sentences."""
     over_limits: tuple[str, ...] = ()

@@ -238,5 +238,5 @@ def _whole(value: float | None) -> int | None:
     return None if value is None else round(value)
 
 
-def _slowest(paths: list[BackendName | None]) -> BackendName | None:
-    return "reference" if "reference" in paths else "fast" if "fast" in paths else None
+def _slowest(backends: list[BackendName | None]) -> BackendName | None:
+    return "reference" if "reference" in backends else "fast" if "fast" in backends else None

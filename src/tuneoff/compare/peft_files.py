@@ -12,7 +12,7 @@ MOST_FILES = 5000
 
 
 def add_peft_results(evidence: Evidence, paths: Sequence[Path], metric: str | None) -> None:
-    """Call this after adding our own runs, since mixing the two has its caveats."""
+    """Add the result files at these paths. Add our own runs first, since mixing the two has its caveats."""
     found: dict[Path, PeftResult] = {}
     unreadable: dict[Path, InputError] = {}
     for path in paths:

@@ -104,7 +104,7 @@ class Reloaded:
         return Check(**found)
 
     def score(self, metric: Metric) -> float:
-        """On the whole test split."""
+        """The reloaded model's score on the whole test split."""
         split = self.trained.data.splits["test"]
         with evaluation.eval_mode(self.loaded, self.trained.spec.seed):
             rows = self._generate(split)[0] if metric.generates else self._by_loss(split)
@@ -112,7 +112,7 @@ class Reloaded:
 
     @property
     def is_greedy(self) -> bool:
-        """Otherwise chance or the batch has a say in an output, and the logits cannot explain it."""
+        """Whether the study decoded greedily. Otherwise chance or the batch has a say in an output."""
         return self.trained.generate.is_greedy
 
     def _by_loss(self, split: TokenizedSplit) -> list[Prediction]:
@@ -189,7 +189,7 @@ class Reloaded:
 
 @dataclass(frozen=True)
 class _Remembering:
-    """A path that keeps the tokens behind each output, by their prompt."""
+    """A backend that keeps the tokens behind each output, by their prompt."""
 
     path: GenerationBackend
     new_tokens: dict[tuple[int, ...], list[int]] = field(default_factory=dict)

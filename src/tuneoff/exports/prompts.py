@@ -16,7 +16,10 @@ from tuneoff.tasks.tokens.vocabulary import VocabularyFit
 
 
 class Prompter:
-    """`tokenizer` has the base model's own chat template, and `notes` are those of the study's tokens."""
+    """Turns a question into the tokens of its prompt.
+
+    `tokenizer` has the base model's own chat template, and `notes` are those of the study's tokens.
+    """
 
     def __init__(self, tokenizer: Any, form: PromptFormat, notes: Sequence[str]) -> None:
         self.encoder = encoder = Encoder(tokenizer)

@@ -31,7 +31,7 @@ class Usage(Record):
     labels: tuple[str, ...] = ()
     """The only outputs that the study allowed, if it held the model to its labels."""
     base_template: str | dict[str, str] | None = None
-    """The base model's own chat template, or "" if it has none. None where the export's is no more."""
+    """The base model's own chat template, or "" if it has none. None where the export kept it as it was."""
 
     @property
     def max_new_tokens(self) -> int:

@@ -50,13 +50,10 @@ def _standing(comparison: Comparison, exported: CandidateSummary) -> Iterator[st
         for at, row in enumerate(paired, start=1)
     }
     ranked = sorted(gains, key=lambda name: gains[name].mean)
-    if unbeaten := [name for name in ranked if (gains[name].low or 0) <= 0]:
+    if unbeaten := [name for name in ranked if gains[name].low <= 0]:
         yield f"It is not shown to beat {listed(unbeaten, len(unbeaten))}."
     yield f"Its gain over the best baseline, {ranked[0]}, is {_score(gains[ranked[0]])}."
 
 
 def _score(score: Interval | None) -> str:
-    if score is None:
-        return ""
-    ends = "" if None in (score.low, score.high) else f" ({score.low:.3f} to {score.high:.3f})"
-    return f"{score.mean:.3f}{ends}"
+    return f"{score.mean:.3f} ({score.low:.3f} to {score.high:.3f})" if score else ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tuneoff.compare import CandidateSummary, Comparison, Interval
-from tuneoff.compare.frames import metric_titles
+from tuneoff.compare.frames import best_first, metric_titles
 from tuneoff.report.text import format_count, format_duration, format_latency
 from tuneoff.tasks.scoring import display_name
 from tuneoff.telemetry.console import format_bytes, format_rate
@@ -84,12 +84,7 @@ def table_of(rows: Sequence[Row], measures: Sequence[Measure], metric: str | Non
 
 def ranked(comparison: Comparison) -> list[CandidateSummary]:
     """The candidates and then the baselines, each best first, and those without a score last."""
-    sign = -1 if comparison.higher_is_better else 1
-    return [
-        row
-        for rows in (comparison.candidates, comparison.baselines)
-        for row in sorted(rows, key=lambda row: sign * row.score.mean if row.score else math.inf)
-    ]
+    return [row for row, _ in best_first(comparison)]
 
 
 def is_baseline(row: CandidateSummary, comparison: Comparison) -> bool:
