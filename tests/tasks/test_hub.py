@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from tuneoff.errors import InputError
+from tuneoff.spec import Source
+from tuneoff.tasks.reading import Request, read_rows
 
 COMMIT = "c0ffee" + "0" * 34
 README = """---
@@ -143,6 +145,32 @@ def test_first_counts_from_the_start_of_a_slice(server, tmp_path, streamed, rows
     expected = [[f"row {at}" for at in rows] for rows in rows_by_split.values()]
     assert load(sources, server, tmp_path, PRINT_TEXTS) == expected
     assert any(tmp_path.rglob("*.arrow")) != streamed
+
+
+def test_the_hub_is_asked_again_after_a_data_set_failed_to_load(monkeypatch):
+    import datasets
+    from huggingface_hub import HfApi, constants
+
+    logged_in = False
+
+    def dataset_info(*_, **__):
+        if not logged_in:
+            raise PermissionError
+        return object()
+
+    def load_dataset(*_, **__):
+        if constants.HF_HUB_OFFLINE:
+            raise ConnectionError
+        return datasets.Dataset.from_list([{"text": "a row"}])
+
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(HfApi, "dataset_info", dataset_info)
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    request = Request(Source(path="hf:acme/private:train"))
+    with pytest.raises(InputError, match="hf auth login"):
+        list(read_rows(request))
+    logged_in = True
+    assert [row.text("text") for row in read_rows(request)] == ["a row"]
 
 
 def test_a_hub_address_needs_its_split(load_whole):

@@ -37,6 +37,7 @@ def read_hub(request: Request) -> Iterator[Row]:
             )
         yield from name_records(source.path, islice(dataset, start, stop), dataset.features)
     except Exception as error:  # `datasets` has no common base for its errors, nor for its transports'.
+        _look_up.cache_clear()  # A notebook tries again in the same process, once logged in or connected.
         cure = (
             "Check its configuration and split."
             if online
