@@ -86,6 +86,15 @@ def test_a_path_is_looked_for_beside_the_study_and_then_in_the_working_folder(tm
     assert (data.train.path, data.test.path) == (str(tmp_path / "there/both.csv"), str(tmp_path / "here.csv"))
 
 
+def test_a_columns_name_is_not_taken_for_a_folder_of_that_name(tmp_path, monkeypatch):
+    for name in ("there", "content"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "there/study.yaml").write_text("model: m\ndata: {train: a}")
+    monkeypatch.chdir(tmp_path)
+    study = load_study("there/study.yaml", ["data.train.columns.text=content"])
+    assert study.data.train.columns == {"text": "content"}
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [

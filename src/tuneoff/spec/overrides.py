@@ -43,7 +43,8 @@ def _apply(written: dict[str, Any], override: str, folder: Path) -> Any:
         raise InputError(f"--set {override!r:.100} should look like train.steps=100.")
     origin = f"--set {dotted}"
     value = parse_yaml(text, origin) if "grid" in keys else _value(keys[-1], text, origin)
-    if isinstance(value, str) and (keys[-1] in (*_SHORTHANDS, "path") or keys[-2:] == ["model", "name"]):
+    names_a_file = keys[-1] in (*_SHORTHANDS, "path") or keys[-2:] == ["model", "name"]
+    if isinstance(value, str) and names_a_file and "columns" not in keys:
         value = _typed_path(value, folder)
     if keys[0] == "candidates":
         listed = written.get("candidates", list(DEFAULT_CANDIDATES))
