@@ -45,7 +45,7 @@ def result_document(run: ScoredRun) -> Row:
     }
     memory = log.summary.memory if log.summary else None
     validations = list(_validations(log))
-    params = training_params(training, spec.predict.generate, _prompt(run.folder))
+    params = training_params(training, spec.predict.generate, _prompt(run.folder, spec.name))
     params["eval_steps"] = params["eval_steps"] or (validations[0]["step"] if validations else None)
     return {
         "run_info": {
@@ -86,12 +86,16 @@ def _log(folder: JobFolder) -> MetricsLog:
         return MetricsLog({}, [], [], [], None)
 
 
-def _prompt(folder: JobFolder) -> str | None:
+def _prompt(folder: JobFolder, name: str) -> str | None:
+    """The prompt template of the candidate with this name: its own, or else the study's."""
     try:
-        prompt = value_at(StudyFolder.around(folder).read_manifest().study, "data", "prompt")
+        study = StudyFolder.around(folder).read_manifest().study
     except DamagedError:
         return None
-    return prompt if isinstance(prompt, str) else None
+    candidates = value_at(study, "candidates") or ()
+    own = (each for each in candidates if value_at(each, "name") == name)
+    prompts = (value_at(each, "data", "prompt") for each in (*own, study))
+    return next((prompt for prompt in prompts if isinstance(prompt, str)), None)
 
 
 def _validations(log: MetricsLog) -> Iterator[Row]:
