@@ -10,7 +10,8 @@ from tuneoff.files import StrPath
 from tuneoff.interop.columns import fit_columns
 from tuneoff.interop.folders import Experiment, read_tree
 from tuneoff.spec import Study, load_study
-from tuneoff.spec.load import as_list, overridden
+from tuneoff.spec.load import as_list
+from tuneoff.spec.overrides import overridden
 from tuneoff.spec.yaml_text import read_yaml
 
 METAMATHQA_STUDY = Path(__file__).with_name("metamathqa.yaml")

@@ -11,8 +11,7 @@ from tuneoff.spec.candidate import Candidate
 from tuneoff.spec.data import SplitName, from_folder
 from tuneoff.spec.grid import expanded
 from tuneoff.spec.objects import NamedFunction, Objects, TableSource
-from tuneoff.spec.overrides import NoSuchCandidateError
-from tuneoff.spec.overrides import overridden as overridden
+from tuneoff.spec.overrides import NoSuchCandidateError, overridden
 from tuneoff.spec.peft_configs import without_configs
 from tuneoff.spec.section import Section
 from tuneoff.spec.study import Study

@@ -19,10 +19,11 @@ from tuneoff.errors import InputError, listed
 from tuneoff.spec.data import SplitName
 from tuneoff.tasks.examples import Completion
 from tuneoff.tasks.scoring import BUILT_IN_METRICS, Answer, Metric, are_labels, normalise, without_thinking
+from tuneoff.tasks.scoring.choice import FEWEST_ROWS_OF_A_CLASS
 from tuneoff.tasks.scoring.words import words
-from tuneoff.tasks.splits import FEWEST_ROWS_OF_A_CLASS, duplicate_keys, text_key
+from tuneoff.tasks.splits import duplicate_keys, text_key
 from tuneoff.tasks.target_leak import leaks_target
-from tuneoff.tasks.task import HELD_OUT, SPLITS, Task, cite
+from tuneoff.tasks.task import HELD_OUT, SPLITS, Task, answer_of, cite
 from tuneoff.tasks.tokens import Tokenized, TokenizedSplit, decode, decode_output
 
 if TYPE_CHECKING:
@@ -181,7 +182,7 @@ def _duplicates(task: Task, keys: dict[SplitName, list[bytes]]) -> Iterator[str]
 
 def _labels(task: Task) -> Iterator[str]:
     train = task.splits["train"]
-    references = [without_thinking(example.reference).strip() for example in train]
+    references = [answer_of(example) for example in train]
     if not train or not are_labels(references):
         return
     spellings: dict[str, list[str]] = {}
@@ -222,7 +223,7 @@ def _labels(task: Task) -> Iterator[str]:
             # Rows that were held out come from the training file, and are as private as it is.
             shown = [] if task.sources[name]["carved"] else unseen
             names = list(
-                dict.fromkeys(repr(without_thinking(example.reference).strip()[:60]) for example in shown)
+                dict.fromkeys(repr(answer_of(example)[:60]) for example in shown)
             )
             which = f": {listed(names, _LABELS_NAMED)}" if names else ""
             yield f"Unseen labels, which train lacks{which}, in {cite([each.id for each in unseen], name)}."

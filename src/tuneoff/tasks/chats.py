@@ -13,6 +13,7 @@ from tuneoff.tasks.reading import Row, fold, parse_cell
 MAX_TURNS = 2000
 SYSTEM_COLUMNS = ("system", "system_instruction", "systeminstruction")
 TOOL_COLUMNS = ("tools", "functions", "toolconfig")
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 Message = dict[str, Any]
 
@@ -32,7 +33,6 @@ _ROLES: dict[str, Role] = {
     "observation": "tool",
     "ipython": "tool",
 }
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _TOOL_NAME = re.compile(r'[^"\\\x00-\x1f]+')
 
 
@@ -161,7 +161,7 @@ class _TurnReader:
         if turn.trained and not turn.text.strip():
             raise row.error("a reply is empty. Fill it in or remove the row.")
         beside = next(
-            (read_content(row, message[key]).text for key in _REASONING_KEYS if message.get(key)), ""
+            (read_content(row, message[key]).text for key in REASONING_KEYS if message.get(key)), ""
         )
         return replace(turn, content=with_reasoning(turn.content, beside or "\n".join(content.reasoning)))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from tuneoff.tasks.reading import Row
+from tuneoff.tasks.reading.row import MAX_DEPTH, Row
 
 STYLES = ("json", "joined", "lines", "choices", "letter", "letter1")
 _LETTERS = 26
@@ -23,7 +23,7 @@ def unpack(value: Any) -> Any:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         level = [parsed]
-        for _ in range(64):  # What is nested deeper than a row may be stays text.
+        for _ in range(MAX_DEPTH):  # What is nested deeper than a row may be stays text.
             nested = [each for each in level if isinstance(each, list | dict)]
             level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
             if not level:

@@ -9,11 +9,10 @@ from tuneoff.errors import InputError
 from tuneoff.spec.data import SplitName
 from tuneoff.tasks.examples import Example
 from tuneoff.tasks.related import clusters
-from tuneoff.tasks.scoring import are_labels
+from tuneoff.tasks.scoring.choice import FEWEST_ROWS_OF_A_CLASS, are_labels
 
 DEFAULT_SHARE = 0.1
 MOST_DEFAULT_ROWS: dict[SplitName, int] = {"test": 2000, "validation": 1000}
-FEWEST_ROWS_OF_A_CLASS = 3
 
 
 def text_key(text: str) -> bytes:

@@ -14,6 +14,8 @@ from tuneoff.tasks.scoring.reasoning import without_thinking
 from tuneoff.tasks.scoring.structure import array_members, fields_of, is_json
 from tuneoff.tasks.scoring.words import words
 
+FEWEST_ROWS_OF_A_CLASS = 3
+
 _SAMPLE_ROWS = 2000
 _NEARLY_ALL = 0.9
 _MOST_WORDS_FOR_EXACT = 3
@@ -22,7 +24,6 @@ _MOST_WORDS_FOR_F1 = 100
 _FEWEST_WORDS_IN_A_SUMMARY = 8
 _LEAST_SHORTENING_IN_A_SUMMARY = 3
 _MOST_FIELDS_FOR_JSON = 3
-_FEWEST_ROWS_OF_A_CLASS = 3
 _IMBALANCE = 0.16  # Two classes of 2 to 1 reach it.
 _LEADING_ZERO = re.compile(r"0\d+")
 _SQL = re.compile(
@@ -110,7 +111,7 @@ def _are_sets(lists: Sequence[list[str]]) -> bool:
 
 def _imbalance(labels: Sequence[str]) -> float:
     """The share of rows that would have to change class for all to be equally large. Strays are no class."""
-    sizes = [rows for rows in Counter(labels).values() if rows >= _FEWEST_ROWS_OF_A_CLASS]
+    sizes = [rows for rows in Counter(labels).values() if rows >= FEWEST_ROWS_OF_A_CLASS]
     return sum(max(0, rows / sum(sizes) - 1 / len(sizes)) for rows in sizes)
 
 

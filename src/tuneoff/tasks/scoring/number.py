@@ -10,7 +10,7 @@ from tuneoff.tasks.scoring.numerals import NUMBER, Number, plain, value_of
 from tuneoff.tasks.scoring.score import UNPARSED, Score
 from tuneoff.tasks.scoring.text import normalise
 
-Answer = Number | str
+FinalAnswer = Number | str
 
 _ABSOLUTE_TOLERANCE = Fraction(1, 10**6)
 _RELATIVE_TOLERANCE = Fraction(1, 10**5)
@@ -47,13 +47,13 @@ def score_number(output: str, reference: str) -> Score:
     return Score(float(_same(given, _as_text(reference) if wanted is None else wanted)))
 
 
-def _same(given: Answer, wanted: Answer) -> bool:
+def _same(given: FinalAnswer, wanted: FinalAnswer) -> bool:
     if isinstance(given, str) or isinstance(wanted, str) or given.denominator == wanted.denominator == 1:
         return given == wanted
     return abs(Fraction(given) - wanted) <= min(_ABSOLUTE_TOLERANCE, abs(_RELATIVE_TOLERANCE * wanted))
 
 
-def final_answer(text: str) -> Answer | None:
+def final_answer(text: str) -> FinalAnswer | None:
     """The answer that a text marks as such, or else its last number."""
     if alone := NUMBER.fullmatch(text):
         return _value(alone)
@@ -124,7 +124,7 @@ def _boxed(text: str, start: int) -> str:
     return ""
 
 
-def _read(statement: str) -> Answer:
+def _read(statement: str) -> FinalAnswer:
     if alone := NUMBER.fullmatch(statement):
         return _value(alone)
     result = _ASIDE.sub("", plain(_CALCULATION.sub("", statement))).rpartition("=")[2].strip()
@@ -142,7 +142,7 @@ def _is_symbolic(text: str) -> bool:
     return not NUMBER.fullmatch(text) and bool(_SYMBOLIC.search(text[:_LONGEST_STATEMENT]))
 
 
-def _likeliest_number(text: str) -> Answer | None:
+def _likeliest_number(text: str) -> FinalAnswer | None:
     """The last number, unless the line that holds it sets just one in bold."""
     for line in reversed(text.splitlines()):
         bold = _in_bold(line)
@@ -155,7 +155,7 @@ def _in_bold(line: str) -> list[str]:
     return [each for each in _BOLD.findall(line) if NUMBER.search(each) and not _STEP.match(each)]
 
 
-def _value(number: re.Match[str]) -> Answer:
+def _value(number: re.Match[str]) -> FinalAnswer:
     value = value_of(number)
     return number[0] if value is None else value
 

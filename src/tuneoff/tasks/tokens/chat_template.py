@@ -8,6 +8,7 @@ from datetime import date
 from typing import Any
 
 from tuneoff.errors import InputError
+from tuneoff.tasks.chats import REASONING_KEYS
 from tuneoff.tasks.examples import ToolCall, Turn
 from tuneoff.tasks.scoring.reasoning import open_thought, split_thought
 from tuneoff.tasks.tokens.encoding import Encoder, any_of, decode
@@ -29,7 +30,6 @@ _FIXED_DAY = date(2025, 1, 1)
 _INLINE_THOUGHT = re.compile(
     r"(\s*<think>)(.*?)(</think>)(.*)|()(.*?)(</think>(?=\n)|(?<=\n)</think>)(.*)", re.DOTALL
 )
-_THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning")
 # The variables that switch thinking, each with its value for off and for on.
 _SWITCHES = {
     "enable_thinking": (False, True),
@@ -80,7 +80,7 @@ class ChatTemplate:
             ("<|channel>thought", "\n<channel|>") if is_gemma else ("<think>", "\n</think>\n\n")
         )
         """What goes around a thought that the template leaves out."""
-        self._thought_key = _THOUGHT_KEYS[0] if is_gemma else self._find_thought_key()
+        self._thought_key = REASONING_KEYS[0] if is_gemma else self._find_thought_key()
         # gpt-oss writes the text beside a call as a thought, and refuses a second one.
         self._text_is_thought = bool(self._thought_key) and not self.attempt(
             [_USER, replace(_THINKING, calls=(_CALL,))], [_TOOL]
@@ -161,7 +161,7 @@ class ChatTemplate:
     def _find_thought_key(self) -> str | None:
         """The key of a message that takes its thought, unless `<think>` tags in the content do as well."""
         inline = self.attempt([_USER, _THINKING])
-        for key in _THOUGHT_KEYS:
+        for key in REASONING_KEYS:
             self._thought_key = key
             keyed = self.attempt([_USER, _THINKING])
             thought, answer = split_thought(keyed.rpartition(_USER.content)[2])
