@@ -46,6 +46,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def listed(phrases: Sequence[str], most: int = 4) -> str:
+    """Join phrases as in "a, b and c". Of more than `most`, the last ones are only counted."""
     if len(phrases) > most:
         phrases = [*phrases[: most - 1], f"{len(phrases) - most + 1} others"]
     return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))

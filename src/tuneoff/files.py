@@ -76,7 +76,8 @@ def _untag_float(mapping: dict[str, Any]) -> Any:
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block ends well.
 
-    The block makes a file or a folder there. A reader sees the old content or the new, never a part.
+    The block makes a file or a folder there. A reader never sees a part of the new content. An old file is
+    replaced atomically, while an old folder is deleted first.
     """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -59,7 +59,7 @@ def _alone(experiment: Experiment, task: Written, overrides: Sequence[str]) -> S
         "seeds": [params.seed],
         "candidates": [{"name": experiment.name, "method": experiment.method, "options": experiment.options}],
     }
-    Study.parse(task | sections | own, str(experiment.folder))  # So that a fault is laid at the right door.
+    Study.parse(task | sections | own, str(experiment.folder))  # Its own mistakes name the folder.
     return Study.parse(overridden(task | sections | own, overrides, Path.cwd()), "--set")
 
 

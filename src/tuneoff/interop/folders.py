@@ -79,7 +79,7 @@ def _has_settings(folder: Path) -> bool:
 
 
 def _is_experiment(folder: Path) -> bool:
-    """In its place in PEFT's tree, even an empty folder is one: full fine-tuning with the defaults."""
+    """Whether a folder has settings, or lies where PEFT's tree takes an empty one for full fine-tuning."""
     return _has_settings(folder) or (folder.parent.parent.name == _TREE and not any(folder.glob("[!._]*/")))
 
 
@@ -100,7 +100,7 @@ def _read(folder: Path, root: Path) -> Experiment:
 
 
 def _refuse_misnamed_files(folder: Path) -> None:
-    """Or a slip in a file's name would turn a small adapter into full fine-tuning."""
+    """Raise if the adapter's file seems misnamed, which would turn it into full fine-tuning."""
     for file in folder.glob("*"):
         if file.name.lower().startswith("adapter"):
             raise InputError(f"{folder} has {file.name} but no {_ADAPTER}. Rename it, or remove it.")
@@ -113,7 +113,7 @@ def _read_params(folder: Path, warnings: list[str]) -> TrainingParams:
         warnings.append(f"{own[1].name} is ignored, since there is also {own[0].name}.")
     params, written = TrainingParams(), dict[str, Any]()
     for file in filter(None, [defaults, *own[:1]]):
-        written |= read_object(file)  # Shallowly, as PEFT does: a new rate drops the default weight decay.
+        written |= read_object(file)  # Shallowly, as PEFT does: a new lr drops the default weight decay.
         params = TrainingParams.parse(written, str(file))
     if params.optimizer_type == "lora+" and params.optimizer_kwargs.get("weight_decay"):
         warnings.append(

@@ -166,9 +166,9 @@ class SearchSpec(_Job):
     tokens: TokensRef
     rates: tuple[float, ...]
     reserve_rates: tuple[float, ...] = ()
-    """The rates into which it may widen."""
+    """Further learning rates, which it may add if the best lies at an end of `rates`."""
     refine: bool = False
-    """Whether it also tries rates between those."""
+    """Whether it also tries learning rates between those."""
 
     @property
     def id(self) -> str:

@@ -1,4 +1,4 @@
-"""Hold out splits and draw samples. They follow from the rows' content, not from a seed or their order."""
+"""Hold out splits, by the rows' content alone, and draw fixed samples. Neither depends on a seed."""
 
 import hashlib
 import unicodedata

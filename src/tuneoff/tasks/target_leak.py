@@ -18,7 +18,10 @@ _FIELD_END = re.compile(r"""[ ."']*(?:[\n\])}]|\Z)|["'],""")
 
 
 def leaks_target(examples: Sequence[Example], template: Sequence[str]) -> bool:
-    """`template` has the prompt's own text at even places, and is empty where rows are chats."""
+    """Whether nearly every prompt holds its own target in the same place.
+
+    `template` has the prompt's own text at even places, and is empty where rows are chats.
+    """
     tried = examples[:: 1 + len(examples) // _ROWS_TRIED]
     literals = [literal.casefold() for literal in template[::2]]
     found: dict[object, list[str]] = defaultdict(list)

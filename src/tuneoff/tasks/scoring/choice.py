@@ -116,7 +116,7 @@ def _imbalance(labels: Sequence[str]) -> float:
 
 
 def _are_summaries(references: Sequence[str], prompts: Sequence[str]) -> bool:
-    """Whether they are sentences that are far shorter than their prompts, and take most words from them."""
+    """Whether they are sentences, far shorter than their prompts, with a third of their words from them."""
     step = 1 + len(references) // 100
     pairs = [
         (words(each), words(prompt)) for each, prompt in zip(references[::step], prompts[::step], strict=True)
