@@ -222,9 +222,7 @@ def _labels(task: Task) -> Iterator[str]:
         ]:
             # Rows that were held out come from the training file, and are as private as it is.
             shown = [] if task.sources[name]["carved"] else unseen
-            names = list(
-                dict.fromkeys(repr(answer_of(example)[:60]) for example in shown)
-            )
+            names = list(dict.fromkeys(repr(answer_of(example)[:60]) for example in shown))
             which = f": {listed(names, _LABELS_NAMED)}" if names else ""
             yield f"Unseen labels, which train lacks{which}, in {cite([each.id for each in unseen], name)}."
 
