@@ -10,9 +10,11 @@ from tuneoff.backends import fast_generation, fast_loss
 from tuneoff.cli.commands import app
 from tuneoff.study.doctor import api, run_checks
 from tuneoff.study.doctor.checks import CHECKS
+from tuneoff.study.doctor.toy import Toy
 from tuneoff.train.trainer import Trainer
 
 from processes import finish, start
+from studies import plan
 
 
 @pytest.mark.slow
@@ -24,6 +26,11 @@ def test_the_real_command_passes_offline_and_leaves_no_files(tmp_path, monkeypat
     not_passed = {check["name"] for check in printed["checks"] if check["status"] != "passed"}
     assert not_passed <= {"variable-length attention", "fused norms"}
     assert (len(printed["checks"]), list(tmp_path.glob("tuneoff*"))) == (len(CHECKS), [])
+
+
+def test_the_toy_study_has_only_the_baseline_that_the_doctor_names(tmp_path):
+    planned = plan(Toy(tmp_path).study(), tmp_path / "out")
+    assert [each.name for each in planned.baselines] == ["untrained"]
 
 
 def only(monkeypatch, *names):

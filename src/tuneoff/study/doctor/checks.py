@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch.nn.modules.module import register_module_forward_hook
 
 from tuneoff.backends.varlen import device_has_varlen
+from tuneoff.distributed import SINGLE_PROCESS
 from tuneoff.errors import TuneoffError
 from tuneoff.exports import export
 from tuneoff.jobs.monitor import Monitor
@@ -22,7 +23,6 @@ from tuneoff.study.api import run_study
 from tuneoff.study.doctor.toy import Toy
 from tuneoff.telemetry import Recorder
 from tuneoff.toolkit import best_device
-from tuneoff.train.distributed import SINGLE_PROCESS
 
 _FASTEST = {"dtype": "auto"}
 _UNTRAINED = {"steps": 1, "lr": 1e-12}
@@ -40,8 +40,8 @@ def _whole_study(toy: Toy) -> str:
     train = {"optimizer": "AdamW", "lr": [1e-3, 1e-2], "steps": 12}
     settings = toy.study(model=_FASTEST, train=train, forgetting={"passages": 2, "max_length": 64})
     comparison = run_study(settings, toy.folder / "study", quiet=True)
-    for row in (comparison.baseline, *comparison.candidates):
-        if row and row.status != "done":
+    for row in (*comparison.baselines, *comparison.candidates):
+        if row.status != "done":
             for log in sorted(StudyFolder(toy.folder / "study").path.glob("runs/*/worker.log")):
                 if "Traceback" in (text := log.read_text(errors="replace")):
                     print(text)

@@ -54,6 +54,7 @@ class Toy:
             "generate": {"max_new_tokens": 8, "batch_size": 4},
             "forgetting": False,
             "candidates": ["lora"],
+            "baselines": ["untrained"],
             "seeds": 1,
         }
         return merge(settings, overrides)
