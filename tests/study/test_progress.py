@@ -61,3 +61,11 @@ def test_a_terminal_gets_a_live_line_and_a_log_plain_ones(specs, terminal, monke
     for words in ("[1/3] [red]lora seed 0", "train 2/9", "left in all", "exact 0.500"):
         assert words in shown.getvalue()
     assert ("\x1b" in shown.getvalue()) == terminal
+
+
+def test_a_finished_run_calls_f1_word_overlap_as_the_table_does(specs):
+    run = specs[0].model_copy(update={"metric": specs[0].metric.model_copy(update={"name": "f1"})})
+    with Display(Console(file=(said := io.StringIO()), force_terminal=False)) as display:
+        display.start(run)
+        display.finish(run, Result(score=0.5))
+    assert "word overlap 0.500" in said.getvalue()

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from tuneoff.errors import listed
 from tuneoff.report import format_duration, printable
+from tuneoff.report.table import metric_name
 from tuneoff.spec import JobSpec, RunSpec, Study
 from tuneoff.store import Progress, Result
 from tuneoff.study.forecast.time_left import TimeLeft
@@ -140,5 +141,5 @@ def _found(spec: JobSpec, result: Result) -> str:
     if search := result.search:
         return f"chose the learning rate {search.lr:g} of {len({trial.lr for trial in search.trials})} tried"
     if isinstance(spec, RunSpec):
-        return f"{spec.metric.name.rpartition(':')[2]} {result.score:.3f}"
+        return f"{metric_name(spec.metric.name)} {result.score:.3f}"
     return "measured"
