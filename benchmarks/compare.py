@@ -77,9 +77,15 @@ def store_study(folder: StudyFolder, runs: int) -> None:
         sources = (TrainSpec(**shared, seed=seed) for seed in range(SEEDS))
         names = tuple(store(UNTRAINED.model_copy(update={"name": name, "source": each})) for each in sources)
         candidates.append(PlannedCandidate(name=name, runs=names))
+    untrained = store(UNTRAINED.model_copy(update={"baseline": True}))
     folder.write_manifest(
         Manifest(
-            study={}, metric=METRIC, margin=0.03, baseline=store(UNTRAINED), candidates=tuple(candidates)
+            study={},
+            metric=METRIC,
+            margin=0.03,
+            baseline=untrained,
+            baselines=(PlannedCandidate(name=UNTRAINED.name, runs=(untrained,)),),
+            candidates=tuple(candidates),
         )
     )
 

@@ -18,16 +18,20 @@ def main(folder):
         train={"optimizer": "AdamW", "lr": [0.003, 0.01], "steps": 60, "batch_size": 8},
         candidates=["lora", "full", *["qlora"] * bool(find_spec("bitsandbytes"))],
         forgetting={"passages": 4},
+        baselines="auto",
         seeds=2,
     )
     with redirect_stdout(sys.stderr):
         comparison = run_study(settings, folder / "out")
-    rows = [{key: row[key] for key in FIELDS} for row in comparison.to_dict()["candidates"]]
-    print(json.dumps({"verdict": comparison.verdict.text, "candidates": rows}))
-    untrained = comparison.baseline.score.mean
-    return (
-        0 if all(row.status == "done" and row.score.mean > untrained for row in comparison.candidates) else 1
-    )
+    document = comparison.to_dict()
+    rows = {
+        kind: [{key: row[key] for key in FIELDS} for row in document[kind]]
+        for kind in ("candidates", "baselines")
+    }
+    print(json.dumps({"verdict": comparison.verdict.text} | rows))
+    if any(row.status != "done" for row in (*comparison.candidates, *comparison.baselines)):
+        return 1
+    return 0 if all(row.score.mean > comparison.baseline.score.mean for row in comparison.candidates) else 1
 
 
 if __name__ == "__main__":
