@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     """Carry out the run in a folder, and return the exit status.
 
     A study adds `--study PID`, and the worker then stops when that process asks it to, or dies. With
-    `--serve SOCKET` for a folder, it forks a worker for each folder that the study sends.
+    `--serve SOCKET` in place of a folder, it forks a worker for each folder that the study sends.
     """
     match arguments:
         case [path] if (folder := JobFolder(Path(path))).exists():

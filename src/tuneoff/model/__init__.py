@@ -1,6 +1,6 @@
 """Loading a model, and applying a method to it. Importing it loads torch, transformers and PEFT."""
 
-from tuneoff.model.adapters import AdapterOrigin, locate_adapter, validate_adapter
+from tuneoff.model.adapters import locate_adapter, validate_adapter
 from tuneoff.model.loading import load_skeleton, load_tokenizer, stock_classes
 from tuneoff.model.locating import ModelOrigin, locate_model
 from tuneoff.model.methods.configure import find_preset, peft_types, resolve_method
@@ -12,7 +12,6 @@ from tuneoff.model.preview import validate_generation, validate_method
 __all__ = [
     "NEEDS_OTHER_INPUTS",
     "PRESETS",
-    "AdapterOrigin",
     "ModelOrigin",
     "find_preset",
     "load_skeleton",

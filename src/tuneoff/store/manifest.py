@@ -13,9 +13,9 @@ from tuneoff.store.versioned import Record
 class PlannedCandidate(Record):
     name: str
     runs: tuple[str, ...] = ()
-    """The folder names of its final runs, in seed order. Empty until its rate is chosen."""
+    """The folder names of its final runs, in seed order. Empty until its learning rate is chosen."""
     search: str | None = None
-    """The folder name of the run that chooses its rate, unless the study gives one."""
+    """The folder name of the search for its learning rate, unless the study gives one."""
 
 
 class Manifest(Record):
@@ -53,7 +53,7 @@ class Manifest(Record):
         return self if margin == self.margin else self.model_copy(update=changes)
 
     def with_metric(self, metric: MetricRef) -> Self:
-        """Likewise for the metric that decides. A study of several metrics goes on showing them all."""
+        """The manifest and its command with another deciding metric. Of several metrics, all stay."""
         earlier = (self.metric, *self.other_metrics) if self.other_metrics else ()
         others = [
             each for each in earlier if each.name != metric.name and each.fingerprint != metric.fingerprint

@@ -4,7 +4,7 @@ from tuneoff.store.versioned import Record
 
 
 class Trial(Record):
-    """One rate, measured on validation after `step` steps. Without a loss, it had diverged by then.
+    """One learning rate, validated after `step` steps. Without a loss, it had diverged by then.
 
     Where runs keep their best weights, these are the measures of its best so far.
     """
@@ -24,6 +24,6 @@ class Search(Record):
     trials: tuple[Trial, ...] = ()
     """In the order in which they were measured."""
     lr: float | None = None
-    """The chosen rate."""
+    """The chosen learning rate."""
     at_edge: bool = False
     """Whether no rate beyond the chosen one was tried, so that a better one may lie there."""

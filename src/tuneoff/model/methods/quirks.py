@@ -1,4 +1,4 @@
-"""What each PEFT method needs beyond the usual. No other module asks which method it has."""
+"""What each PEFT method needs beyond the usual, so that the training loop need not know the method."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
