@@ -10,7 +10,7 @@ from tuneoff.backends import Chooser, make_probes
 from tuneoff.model import find_preset, resolve_method
 from tuneoff.model.examples import Tokens
 from tuneoff.model.setup import make_trainable
-from tuneoff.spec import GenerateSettings, ModelSettings, TrainSettings, TrainSpec
+from tuneoff.spec import GenerateSpec, ModelSettings, TrainSettings, TrainSpec
 
 import tiny
 
@@ -61,6 +61,27 @@ def sequences(lengths, shared=0):
     return rows
 
 
+def nested():
+    """Two instructions, passages behind each, questions on those and a chat's next turn, shuffled."""
+    one, other, *parts = sequences([11, 6, 14, 9, 4, 5, 3, 7])
+    first, second, who, why, when, later = parts
+    trees = [
+        (one, first, who),
+        (other, second, why),
+        (one, second, when),
+        (one, first, why, later),
+        (later,),
+        (other, second, who),
+        (one, first, why),
+    ]
+    return list(map(np.concatenate, trees))
+
+
+def distinct_tokens(rows):
+    """The size of the rows' prefix tree."""
+    return len({tuple(row[:end]) for row in rows for end in range(1, len(row) + 1)})
+
+
 def examples(lengths=(9, 23, 12, 17), shared=0):
     """Each has a third of its tokens as the target, and ends in the id that is also used for padding."""
     rows = [np.append(row[:-1], 0) for row in sequences(lengths, shared)]
@@ -73,7 +94,7 @@ def chooser(loaded, backend="auto", micro_batch_tokens=None, longest=40):
 
 def choices(loaded, backend="auto", options=None, **settings):
     choosing = chooser(loaded, backend, **settings)
-    generate = GenerateSettings(options=options or {})
+    generate = GenerateSpec(options=options or {})
     return choosing.for_loss(loaded), choosing.for_generation(loaded, generate, (0,))
 
 

@@ -14,6 +14,7 @@ from tuneoff.backends.fast_generation import PackedGeneration
 from tuneoff.backends.merging import merged
 from tuneoff.backends.onednn import prepackable_layers
 from tuneoff.backends.reference import PaddedGeneration
+from tuneoff.spec import GenerateSpec
 
 import studies
 
@@ -59,6 +60,41 @@ def test_both_paths_decode_as_each_prompt_would_alone(architecture, shared):
     assert len({tuple(new) for new in expected}) > 3
     assert outputs(fast(loaded), asked) == expected
     assert outputs(reference(loaded), asked) == expected
+
+
+@pytest.mark.parametrize("method", ["lora", "ia3"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma2", "gpt2", "mistral"])
+def test_prompts_with_nested_prefixes_decode_as_alone_however_they_join(architecture, method):
+    loaded = moved(architecture, method)
+    asked = [GenerationRequest(prompt, 5) for prompt in models.nested()]
+    expected = alone(loaded, asked)
+    for batch_size, micro_batch_tokens in [(1, 1024), (3, 1), (3, 30), (50, 1024)]:
+        assert outputs(fast(loaded, batch_size, micro_batch_tokens), asked) == expected
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 50])
+def test_a_nested_prefix_is_computed_once_even_for_prompts_that_join_in_different_passes(batch_size):
+    loaded, prompts, seen = moved("llama"), models.nested(), []
+    embeddings = loaded.causal_lm.get_input_embeddings()
+    embeddings.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
+    outputs(fast(loaded, batch_size), [GenerationRequest(prompt, 1) for prompt in prompts])
+    assert sum(seen[1:]) == models.distinct_tokens(prompts)  # The first pass measures a slot.
+
+
+@pytest.mark.parametrize(
+    ("grows_batch", "free_slots", "most"), [(True, 10_000, 128), (True, 200, 50), (False, 10_000, 50)]
+)
+def test_a_batch_size_that_is_left_out_grows_where_memory_is_spare(
+    monkeypatch, grows_batch, free_slots, most
+):
+    loaded, rows = moved("llama"), []
+    settings = GenerateSpec(grows_batch=grows_batch)
+    path = models.chooser(loaded).for_generation(loaded, settings, STOP_IDS).path
+    # Two layers' keys and values, of two heads that are 16 wide, for three tokens.
+    monkeypatch.setattr(memory, "free_bytes", lambda _: free_slots * 2 * 2 * 2 * 16 * 4 * 3)
+    loaded.causal_lm.lm_head.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[1]))
+    outputs(path, [GenerationRequest(prompt, 1) for prompt in models.sequences([2] * 150)])
+    assert max(rows) == most
 
 
 @pytest.mark.parametrize(

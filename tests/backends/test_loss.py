@@ -7,9 +7,8 @@ from backends import models
 from backends.models import assert_same_step, examples, moved, step_alone, step_by
 from transformers import AutoModelForCausalLM, Gemma3Config
 
-from tuneoff.backends import fast_loss
+from tuneoff.backends import fast_loss, onednn
 from tuneoff.backends.fast_loss import PackedLoss
-from tuneoff.backends.onednn import has_plain_head
 from tuneoff.backends.reference import PaddedLoss
 from tuneoff.model import PRESETS
 from tuneoff.model.examples import Tokens
@@ -34,12 +33,17 @@ def test_both_paths_give_the_plain_loss_and_every_gradient(architecture, method,
     assert_same_step(step_by(PaddedLoss(loaded, 1024), step), expected)
 
 
+@pytest.mark.parametrize("everywhere", [False, True])
 @pytest.mark.parametrize("method", ["lora", "full"])
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma2", "cohere"])
-def test_the_head_gives_the_same_through_onednn(architecture, method):
+def test_onednn_gives_the_same_in_the_head_and_in_every_wide_layer(
+    monkeypatch, architecture, method, everywhere
+):
+    monkeypatch.setattr(onednn, "_mkl_is_slow", lambda: everywhere)
     loaded, step = moved(architecture, method), examples()
-    if not has_plain_head(loaded):
+    if not (layers := onednn.slow_layers(loaded)):
         pytest.skip("needs an x86 CPU")
+    assert (len(layers) > 1) == everywhere
     path = models.chooser(loaded).for_loss(loaded).path
     assert path.onednn
     assert_same_step(step_by(path, step), step_alone(loaded, step))
@@ -109,6 +113,18 @@ def test_awkward_steps_pack_rightly(architecture, case):
     path = PackedLoss(loaded, 300)
     assert_same_step(step_by(path, step), step_alone(loaded, step))
     assert path.losses(step).tolist() == pytest.approx(losses_alone(loaded, step), rel=1e-5)
+
+
+@pytest.mark.parametrize("method", ["lora", "ia3", "full"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma2", "gpt2", "mistral"])
+def test_nested_prefixes_are_each_computed_once_for_the_same_losses_and_gradients(architecture, method):
+    loaded, step = moved(architecture, method), all_trained(models.nested())
+    expected, losses = step_alone(loaded, step), losses_alone(loaded, step)
+    for path in (PackedLoss(loaded, 45), PackedLoss(loaded, 1024)):
+        assert_same_step(step_by(path, step), expected)
+        assert path.losses(step).tolist() == pytest.approx(losses, rel=1e-5)
+    _, computed = path.backward(step, lambda loss: loss)
+    assert computed == models.distinct_tokens([example.ids[:-1] for example in step])
 
 
 def test_a_shared_prefix_goes_through_the_model_once_and_padding_never():

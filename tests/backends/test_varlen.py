@@ -9,6 +9,7 @@ from backends.models import assert_same_step, examples, moved, output_alone, ste
 from tuneoff.backends import GenerationRequest, choose, varlen
 from tuneoff.backends.fast_generation import PackedGeneration
 from tuneoff.backends.fast_loss import PackedLoss
+from tuneoff.model.examples import Tokens
 
 ARCHITECTURES = ["llama", "qwen3", "mistral", "gemma3_text", "gpt2"]
 
@@ -32,14 +33,21 @@ def by_the_manual(
     return torch.cat(outputs, dim=1).transpose(0, 1)
 
 
-@pytest.mark.parametrize("shared", [0, 8])
+STEPS = {
+    "apart": examples(),
+    "one prefix": examples(shared=8),
+    "nested prefixes": list(map(Tokens.all_trained, models.nested())),
+}
+
+
+@pytest.mark.parametrize("case", STEPS)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_kernel_is_given_the_right_keys_and_windows(monkeypatch, architecture, shared):
+def test_the_kernel_is_given_the_right_keys_and_windows(monkeypatch, architecture, case):
     calls = []
     monkeypatch.setattr(
         varlen, "varlen_attn", lambda *given, **named: calls.append(1) or by_the_manual(*given, **named)
     )
-    loaded, step = moved(architecture), examples(shared=shared)
+    loaded, step = moved(architecture), STEPS[case]
     assert_same_step(step_by(PackedLoss(loaded, 1024, varlen=True), step), step_alone(loaded, step))
     requests = [GenerationRequest(example.ids, 3) for example in step]
     with torch.no_grad():

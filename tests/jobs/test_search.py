@@ -1,7 +1,10 @@
 import pytest
+import torch
 
-from tuneoff.files import read_jsonl, size_bytes
+from tuneoff.backends.joint import JointLoss
+from tuneoff.files import read_jsonl, remove, size_bytes
 from tuneoff.jobs.execute import execute
+from tuneoff.jobs.monitor import Monitor
 from tuneoff.jobs.train import Validator
 from tuneoff.model import PRESETS
 from tuneoff.store import Checkpoints
@@ -24,7 +27,92 @@ def test_a_survivor_carries_on_like_a_lone_run_that_ends_at_the_last_rung(study,
         row["step"]: row["validation_loss"] for row in read_jsonl(alone.metrics) if "validation_loss" in row
     }
     found = {trial.step: trial.validation_loss for trial in search.trials if trial.lr == search.lr}
-    assert found == {step: losses[step] for step in (4, 8, 15)}
+    rounding = 1e-5 if method == "lora" else 0  # Its rates train together.
+    assert found == pytest.approx({step: losses[step] for step in (4, 8, 15)}, rel=rounding, abs=0)
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    """For each step that rates took together, how many they were."""
+    counts, backward_each = [], JointLoss.backward_each
+
+    def counting(backend, weights, examples):
+        if backend.loaded.model.training:
+            counts.append(len(weights))
+        return backward_each(backend, weights, examples)
+
+    monkeypatch.setattr(JointLoss, "backward_each", counting)
+    return counts
+
+
+def searched(settings, folder):
+    result = execute(prepared_run(settings, folder, search=True))
+    assert result.status == "done", result.cause
+    return {(trial.lr, trial.step): trial.validation_loss for trial in result.search.trials}
+
+
+@pytest.mark.parametrize(
+    "candidate", ["lora", "ia3", {"method": "lora", "name": "plus", "train": {"optimizer": "lora+"}}], ids=str
+)
+def test_rates_that_train_together_measure_what_they_would_in_turns(
+    study, tmp_path, monkeypatch, copies, candidate
+):
+    settings = study(candidates=[candidate], train={"steps": 20, "lr": [1e-4, 3e-4, 1e-3, 2e-3]})
+    together = searched(settings, tmp_path / "together")
+    monkeypatch.setattr("tuneoff.backends.choose.why_not_joint", lambda _: "a test says so")
+    assert searched(settings, tmp_path / "in turns") == pytest.approx(together, rel=1e-4)
+    assert copies == [4] * 4 + [2] * 11
+
+
+def test_a_rate_that_diverges_beside_others_spoils_none(study, tmp_path, copies):
+    def losses(*rates):
+        train = {"steps": 10, "lr": [1e-2, 2e-2, *rates], "optimizer": "SGD", "clip_norm": 0}
+        return searched(study(train=train), tmp_path / str(len(rates)))
+
+    beside, without = losses(1e38), losses()
+    assert (beside.pop((1e38, 2)), copies[0]) == (None, 3)
+    assert beside == pytest.approx(without, rel=1e-5)
+
+
+def test_rates_take_turns_where_together_they_would_not_fit_a_micro_batch(study, tmp_path, copies, capsys):
+    searched(study(train={"steps": 5, "lr": [1e-3, 1e-2], "micro_batch_tokens": 16}), tmp_path)
+    assert copies == []
+    assert "one at a time: together they would not fit" in capsys.readouterr().out
+
+
+def test_rates_go_on_in_turns_when_memory_runs_out_under_them(study, tmp_path, monkeypatch, copies):
+    settings = study(train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2]})
+    unbroken, backward_each = searched(settings, tmp_path / "unbroken"), JointLoss.backward_each
+
+    def running_out(*arguments):
+        if len(copies) == 15 + 6:
+            raise torch.OutOfMemoryError
+        return backward_each(*arguments)
+
+    monkeypatch.setattr(JointLoss, "backward_each", running_out)
+    assert searched(settings, tmp_path / "short") == pytest.approx(unbroken, rel=1e-4)
+    assert len(copies) == 15 + 6
+
+
+@pytest.mark.parametrize(("killed", "repeated"), [(False, 0), (True, 6)])
+def test_rates_that_train_together_resume_to_the_last_bit(
+    study, tmp_path, monkeypatch, copies, killed, repeated
+):
+    settings = study(train={"steps": 20, "lr": [1e-3, 3e-3, 1e-2]})
+    unbroken, report = execute(prepared_run(settings, tmp_path / "unbroken", search=True)), Monitor.report
+
+    def interrupting(monitor, progress):
+        monitor.interrupted |= len(copies) == 15 + 6
+        report(monitor, progress)
+
+    folder = prepared_run(settings, tmp_path / "broken", search=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(Monitor, "report", interrupting)
+        assert execute(folder).status == "canceled"
+    if killed:
+        remove(folder.checkpoints("cohort").path)
+    assert execute(folder).search == unbroken.search
+    assert len(copies) == 2 * 15 + repeated
 
 
 def test_the_sample_grows_with_the_training_and_is_the_same_for_all_rates(study, tmp_path, monkeypatch):

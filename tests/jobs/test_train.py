@@ -1,8 +1,10 @@
 import pytest
 import torch
 
+from tuneoff.backends import choose
 from tuneoff.backends.fast_loss import PackedLoss
 from tuneoff.jobs.execute import execute
+from tuneoff.store import Backend
 from tuneoff.tasks import Tokenized
 from tuneoff.telemetry import read_metrics
 
@@ -72,3 +74,20 @@ def test_provenance_names_the_versions_and_the_data(study, tmp_path):
     provenance = run_here(study(), tmp_path)[1].provenance
     assert torch.__version__ in str(provenance)
     assert all(len(source["digest"]) >= 16 for source in provenance["data"].values())
+
+
+def test_a_study_checks_a_candidates_backends_once_whatever_the_seed_and_learning_rate(
+    study, tmp_path, monkeypatch
+):
+    checks, nudged = [], choose.nudged
+    monkeypatch.setattr(choose, "nudged", lambda loaded: checks.append(1) or nudged(loaded))
+
+    def checks_of(seed=0, lr=0.01, **settings):
+        checks.clear()
+        folder = prepared_run(study(train={"steps": 2, "lr": lr}, **settings), tmp_path, seed)
+        assert execute(folder).backend == Backend(train="fast", generate="fast")
+        return len(checks)
+
+    assert (checks_of(), checks_of(seed=1), checks_of(lr=0.02), checks_of(candidates=["ia3"])) == (2, 0, 0, 2)
+    monkeypatch.setattr("tuneoff.jobs.runtime.device_name", lambda _: "another device")
+    assert checks_of(seed=2) == 2

@@ -24,6 +24,9 @@ class Bowl:
         loss = None if lr > self.diverges_above else abs(math.log(lr / self.best)) + 1 / step
         return Trial(lr=lr, step=step, validation_loss=loss)
 
+    def expect(self, rates, step):
+        pass
+
     def keep(self, rates):
         self.dropped = self.reached.keys() - set(rates)
 

@@ -14,6 +14,7 @@ from tuneoff.backends.drafts import Drafter
 from tuneoff.backends.fast_generation import PackedGeneration
 from tuneoff.backends.fast_loss import PackedLoss
 from tuneoff.backends.interface import GenerationRequest, LossBackend
+from tuneoff.backends.joint import JointLoss
 from tuneoff.backends.recomputing import recomputing
 from tuneoff.backends.reference import PaddedLoss
 from tuneoff.backends.rounding import Expected, Reading
@@ -41,9 +42,13 @@ def make_probes(loaded: LoadedModel, text: Ids, longest: int) -> list[Ids]:
         *([window + _BEYOND_WINDOW] if max(_PROBE_LENGTHS) <= window < longest else []),
     ]
     # It grows with the probes, since a prefix that saves too little is not shared, and would go unchecked.
-    shared = _SHARED_TOKENS + sum(lengths) // 64
+    shared = _SHARED_TOKENS + sum(lengths) // 32
     tokens = np.resize(text, shared + sum(lengths))
     tails = np.split(tokens[shared:], np.cumsum(lengths)[:-1])
+    # They part at once, so that how they are packed does not depend on the tokens that `_leak` changes.
+    for place, tail in enumerate(tails):
+        while any(tail[0] == earlier[0] for earlier in tails[:place]):
+            tail[0] = (tail[0] + 1) % loaded.config.vocab_size
     return [np.concatenate([tokens[:shared], tail]) for tail in tails]
 
 
@@ -86,7 +91,7 @@ def loss_check(loaded: LoadedModel, probes: Sequence[Ids]) -> Callable[[LossBack
     long = [Tokens(ids, np.arange(len(ids)) >= len(ids) - _BEYOND_WINDOW) for ids in probes[len(short) :]]
 
     def read(backend: LossBackend) -> list[Reading]:
-        readings = _loss_and_gradients(loaded, backend, short) if loaded.trainable else []
+        readings = _step_readings(loaded, backend, short) if loaded.trainable else []
         if long or not readings:
             losses = backend.losses([*short, *long]).split(len(short))
             readings += [{"losses": part} for part in losses]
@@ -124,11 +129,28 @@ def _leak(loaded: LoadedModel, backend: LossBackend, probes: Sequence[Ids]) -> s
     return None if moved <= _SAME_LOSS else f"an example's loss differs by {moved:.3%} with its neighbours"
 
 
-@torch.enable_grad()
-def _loss_and_gradients(loaded: LoadedModel, backend: LossBackend, examples: list[Tokens]) -> list[Reading]:
+def joint_mismatch(single: PackedLoss, joint: JointLoss, probes: Sequence[Ids]) -> str | None:
+    """Say how the model's own weights fare otherwise beside a second copy than they do alone."""
+    loaded, examples = single.loaded, _short_examples(probes)
+    copies: list[dict[str, Tensor]] = [
+        {name: 2 * weight.detach() for name, weight in loaded.trainable.items()},
+        dict(loaded.trainable),
+    ]
+    expected = Expected(loaded, partial(_step_readings, loaded, single, examples))
+    return expected.mismatch(
+        _loss_and_gradients(loaded, lambda: joint.backward_each(copies, examples)[0][-1])
+    )
+
+
+def _step_readings(loaded: LoadedModel, backend: LossBackend, examples: list[Tokens]) -> list[Reading]:
     scale = _LOSS_SCALE if loaded.compute_dtype == torch.float16 else 1.0
+    return _loss_and_gradients(loaded, lambda: backend.backward(examples, lambda loss: loss * scale)[0])
+
+
+@torch.enable_grad()
+def _loss_and_gradients(loaded: LoadedModel, backward: Callable[[], Tensor]) -> list[Reading]:
     try:
-        loss, _ = backend.backward(examples, lambda loss: loss * scale)
+        loss = backward()
         gradients = {
             f"gradients of {name}": torch.zeros_like(weight) if weight.grad is None else weight.grad
             for name, weight in loaded.trainable.items()

@@ -17,11 +17,17 @@ from tuneoff.backends.interface import Finished, GenerationRequest
 from tuneoff.backends.merging import mergeable_layers, merged
 from tuneoff.backends.norms import fusable_norms, fused
 from tuneoff.backends.onednn import prepackable_layers, prepacked
-from tuneoff.backends.packing import shared_length
+from tuneoff.backends.packing import prefix_order, shared_length, shared_lengths
+from tuneoff.model.examples import Ids
 from tuneoff.model.loaded import LoadedModel
+from tuneoff.spec import USUAL_BATCH_SIZE
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.5
-# Every slot has a copy of the shared prefix. Once a CPU mostly reads those, more slots only take memory.
+# More rows than the usual batch gain less, so they get only memory that is clearly spare.
+_SPARE_SHARE_OF_FREE_MEMORY = 0.2
+# Prompts that share less of their own text are ordered by length instead.
+_LEAST_FAMILY_SHARE = 0.1
+# Every slot has a copy of the common prefix. Once a CPU mostly reads those, more slots only take memory.
 _PREFIX_BYTES_PER_WEIGHT_BYTE = 2
 
 
@@ -65,11 +71,29 @@ def _choose(logits_NV: Tensor, rows: Sequence[_Row], inputs: Sequence[list[int]]
     return logits_NV.max(-1).indices.tolist()
 
 
+def _in_order(prompts: Sequence[Ids], common: int) -> list[int]:
+    """The order in which prompts join. Those that go on alike after the `common` tokens stay together.
+
+    Long prompts tend to get long answers, and those should not be the last to start.
+    """
+    order = prefix_order(prompts)
+    tails = [prompts[index][common:] for index in order]
+    families: list[list[int]] = []
+    for index, tail, shared in zip(order, tails, shared_lengths(tails), strict=True):
+        if shared < _LEAST_FAMILY_SHARE * len(tail):
+            families.append([])
+        families[-1].append(index)
+    families.sort(key=lambda family: -max(len(prompts[index]) for index in family))
+    return [index for family in families for index in family]
+
+
 @dataclass(frozen=True)
 class PackedGeneration:
     loaded: LoadedModel
     batch_size: int
     micro_batch_tokens: int
+    growing: bool = False
+    """Whether the batch goes beyond the usual size only as far as memory is spare."""
     merge: bool = True
     varlen: bool = False
     prepack: bool = False
@@ -96,18 +120,19 @@ class PackedGeneration:
     def _generate(
         self, requests: Sequence[GenerationRequest], finished: Finished
     ) -> Iterator[tuple[int, list[int]]]:
-        shared = shared_length([request.prompt for request in requests])
-        cache = self._cache(requests, shared)
-        # Long prompts tend to get long answers, and those should not be the last to start.
-        waiting = deque(sorted(enumerate(requests), key=lambda pair: -len(pair[1].prompt)))
+        prompts = [request.prompt for request in requests]
+        common = min((shared_length(prompts[0], prompt) for prompt in prompts[1:]), default=0)
+        common = min(common, len(prompts[0]) - 1)
+        cache = self._cache(requests, common)
+        waiting = deque((index, requests[index]) for index in _in_order(prompts, common))
         rows: list[_Row] = []
         while rows or waiting:
-            joining = self._admit(waiting, cache.slots - len(rows), shared)
+            joining = self._admit(waiting, cache.slots - len(rows), cache.last_prompt)
             prompts = [row.request.prompt for row in joining]
             # Every token that is fed gets logits, so drafts keep to the budget too.
             most = self.micro_batch_tokens // (len(rows) or 1) or 1
             fed = [(row.last_position, row.next_inputs(most)) for row in rows]
-            logits_NV = self._logits(ForwardPass(cache, fed, prompts, shared, self.loaded, self.varlen))
+            logits_NV = self._logits(ForwardPass(cache, fed, prompts, self.loaded, self.varlen))
             rows += joining
             fed += [(len(prompt) - 1, [int(prompt[-1])]) for prompt in prompts]
             choices = _choose(logits_NV, rows, [inputs for _, inputs in fed])
@@ -121,38 +146,44 @@ class PackedGeneration:
                     # The last row moves into the gap, so that attention reads one unbroken range of slots.
                     last = rows.pop()
                     if last is not row:
-                        cache.copy(len(rows), slot, slice(shared, last.last_position))
+                        cache.copy(len(rows), slot, slice(common, last.last_position))
                         rows[slot] = last
                 del choices[own]
 
     def _admit(
-        self, waiting: deque[tuple[int, GenerationRequest]], free_slots: int, shared: int
+        self, waiting: deque[tuple[int, GenerationRequest]], free_slots: int, earlier: Ids
     ) -> list[_Row]:
         joining: list[_Row] = []
         tokens = 0
         while waiting and len(joining) < free_slots and tokens < self.micro_batch_tokens:
             index, request = waiting.popleft()
             joining.append(_Row(index, request, self.drafter(request.prompt.tolist())))
-            tokens += len(request.prompt) - shared
+            tokens += len(request.prompt) - shared_length(earlier, request.prompt)
+            earlier = request.prompt
         return joining
 
-    def _cache(self, requests: Sequence[GenerationRequest], shared: int) -> Cache:
-        """A cache with as many slots as memory allows, each already holding the shared prefix."""
-        one_token = Cache(slots=1, length=1)
-        self._logits(ForwardPass(one_token, [], [np.zeros(1, dtype=np.int64)], 0, self.loaded))
+    def _cache(self, requests: Sequence[GenerationRequest], common: int) -> Cache:
+        """A cache with as many slots as memory allows, each already holding the common prefix."""
         length = max(len(request.prompt) + request.limit for request in requests)
-        budget = memory.free_bytes(self.loaded.device) * _CACHE_SHARE_OF_FREE_MEMORY
-        affordable = budget / (one_token.size_bytes * length)
-        if shared and self.loaded.device.type == "cpu":
-            weights = sum(weight.nbytes for weight in self.loaded.model.parameters())
-            affordable = min(
-                affordable, _PREFIX_BYTES_PER_WEIGHT_BYTE * weights / (one_token.size_bytes * shared)
-            )
-        cache = Cache(min(self.batch_size, len(requests), max(int(affordable), 1)), length)
-        if shared:
-            self._logits(ForwardPass(cache, [], [requests[0].prompt[:shared]], 0, self.loaded))
-            cache.copy(0, slice(1, None), slice(shared))
+        slots = min(self.batch_size, len(requests), self._affordable_slots(length, common))
+        cache = Cache(slots, length)
+        if common:
+            self._logits(ForwardPass(cache, [], [requests[0].prompt[:common]], self.loaded))
+            cache.copy(0, slice(1, None), slice(common))
+            cache.common = common
         return cache
+
+    def _affordable_slots(self, length: int, common: int) -> int:
+        loaded, one_token = self.loaded, Cache(slots=1, length=1)
+        self._logits(ForwardPass(one_token, [], [np.zeros(1, dtype=np.int64)], loaded))
+        free_slots = memory.free_bytes(loaded.device) / (one_token.slot_bytes * length)
+        limits = [free_slots * _CACHE_SHARE_OF_FREE_MEMORY - 1]
+        if self.growing:
+            limits.append(max(free_slots * _SPARE_SHARE_OF_FREE_MEMORY, USUAL_BATCH_SIZE))
+        if common and loaded.device.type == "cpu":
+            weights = sum(weight.nbytes for weight in loaded.model.parameters())
+            limits.append(_PREFIX_BYTES_PER_WEIGHT_BYTE * weights / (one_token.slot_bytes * common))
+        return max(int(min(limits)), 1)
 
     def _logits(self, forward: ForwardPass) -> Tensor:
         output = self.loaded.model(

@@ -1,8 +1,8 @@
 """On an x86 CPU, oneDNN's kernel for the products at which torch's usual one is slow."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,12 +11,16 @@ from transformers.pytorch_utils import Conv1D
 
 from tuneoff.model.loaded import LoadedModel
 from tuneoff.model.patching import patch_forward
+from tuneoff.toolkit import device_name
 
 _TYPICAL_ROWS = 64
+# A product with a narrower side, such as an adapter's, gains less than the call costs.
+_LEAST_WIDTH = 64
 
 
 def prepackable_layers(loaded: LoadedModel) -> list[Any]:
-    if not _has_onednn(loaded):
+    on_x86 = loaded.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not (on_x86 and torch.backends.mkldnn.is_available() and loaded.compute_dtype == torch.float32):
         return []
     layers: list[Any] = [layer for layer in loaded.model.modules() if type(layer) in (nn.Linear, Conv1D)]
     return [layer for layer in layers if layer.weight.dtype == torch.float32 and layer.weight.numel()]
@@ -31,46 +35,79 @@ def prepacked(layers: list[Any]) -> Iterator[None]:
     """
     with ExitStack() as restore:
         for layer in layers:
-            restore.enter_context(patch_forward(layer, _forward_of(layer)))
+            restore.enter_context(patch_forward(layer, _prepacked_forward(layer)))
         yield
 
 
-def _forward_of(layer: Any) -> Callable[[Tensor], Tensor]:
+def _prepacked_forward(layer: Any) -> Callable[[Tensor], Tensor]:
     @cache  # On first use, since the layers of a merged adapter are never called.
     def weight() -> Any:
-        own = layer.weight.detach()
-        return torch.ops.mkldnn._reorder_linear_weight(own.T if type(layer) is Conv1D else own, _TYPICAL_ROWS)
+        return torch.ops.mkldnn._reorder_linear_weight(_weight_of(layer).detach(), _TYPICAL_ROWS)
 
     return lambda inputs: _linear(inputs, weight(), layer.bias)
 
 
-def has_plain_head(loaded: LoadedModel) -> bool:
-    head = loaded.causal_lm.get_output_embeddings()
-    return _has_onednn(loaded) and type(head) is nn.Linear and head.bias is None
+def slow_layers(loaded: LoadedModel, *, compiled: bool = False) -> list[Any]:
+    """The layers that train faster through oneDNN. With `compiled`, the decoder's are left to the compiler.
+
+    MKL has half its speed at a vocabulary's width and, on AMD's processors with AVX-512, at any width.
+    Timing both on the spot would let noise pick the kernel, and with it the last bits of a run's weights.
+    """
+    layers = prepackable_layers(loaded)
+    if layers and not compiled and _mkl_is_slow():
+        return [layer for layer in layers if min(layer.weight.shape) >= _LEAST_WIDTH]
+    return [layer for layer in layers if layer is loaded.causal_lm.get_output_embeddings()]
 
 
-def through_onednn(head: Any) -> AbstractContextManager[None]:
-    """Run the output head through oneDNN. At a vocabulary's width, the usual kernel has half the speed."""
-    return patch_forward(head, lambda inputs: _Product.apply(inputs, head.weight))
+@cache
+def _mkl_is_slow() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in device_name("cpu")
+
+
+@contextmanager
+def through_onednn(layers: list[Any]) -> Iterator[None]:
+    """Run these layers through oneDNN. Keep it open through backward, which may recompute them."""
+    with ExitStack() as restore:
+        for layer in layers:
+            restore.enter_context(patch_forward(layer, partial(_trainable_forward, layer)))
+        yield
+
+
+def _trainable_forward(layer: Any, inputs: Tensor) -> Tensor:
+    outputs: Tensor = _Product.apply(inputs, _weight_of(layer))
+    return outputs if layer.bias is None else outputs + layer.bias
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor) -> Tensor:
-        context.save_for_backward(inputs, weight)
-        return _linear(inputs, weight, None)
+    def forward(inputs: Tensor, weight: Tensor) -> Tensor:
+        return _linear(inputs, weight)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+    def setup_context(context: Any, arguments: tuple[Tensor, Tensor], _output: Tensor) -> None:
+        inputs, weight = arguments
+        context.save_for_backward(inputs if weight.requires_grad else None, weight)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         inputs, weight = context.saved_tensors
-        trained = context.needs_input_grad[1]
-        return gradient @ weight, gradient.flatten(0, -2).T @ inputs.flatten(0, -2) if trained else None
+        for_inputs, for_weight = context.needs_input_grad
+        return (
+            _linear(gradient, weight.T) if for_inputs else None,
+            _linear(gradient.flatten(0, -2).T, inputs.flatten(0, -2).T) if for_weight else None,
+        )
+
+    @staticmethod
+    def vmap(_info: Any, dims: tuple[int | None, ...], inputs: Tensor, weight: Tensor) -> tuple[Tensor, int]:
+        """Copies that share the weight are simply more rows."""
+        if dims[0] is not None and dims[1] is None:
+            return _Product.apply(inputs.movedim(dims[0], 0), weight), 0
+        return torch.vmap(nn.functional.linear, dims)(inputs, weight), 0
 
 
-def _has_onednn(loaded: LoadedModel) -> bool:
-    on_x86 = loaded.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return on_x86 and torch.backends.mkldnn.is_available() and loaded.compute_dtype == torch.float32
+def _weight_of(layer: Any) -> Tensor:
+    return layer.weight.T if type(layer) is Conv1D else layer.weight  # type: ignore[no-any-return]
 
 
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")  # type: ignore[no-any-return]

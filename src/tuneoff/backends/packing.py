@@ -1,8 +1,8 @@
-"""Sequence packing: many sequences as one row without padding, with their common prefix stored once."""
+"""Sequence packing: many sequences as one row without padding, with every common prefix stored once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -17,106 +17,116 @@ from tuneoff.model.loaded import LoadedModel
 # A call to the attention kernel costs more than a little masked-out work, so short sequences share one.
 _BLOCK_TOKENS_ON_CPU = 96
 _BLOCK_TOKENS_ELSEWHERE = 1024
-# Sharing needs masks where plain causal attention would do, so it must save this share of the tokens.
+# Sharing needs a mask where plain causal attention would do, so it must save this share of a sequence.
 _LEAST_SAVING = 0.03
-_EVERYONE = -1
 
 
-def shared_length(sequences: Sequence[Ids]) -> int:
-    """How many leading tokens are worth computing once. Every sequence keeps one of its own."""
-    first, length = sequences[0], min(map(len, sequences)) - 1
-    for sequence in sequences[1:]:
-        differences = np.flatnonzero(sequence[:length] != first[:length])
-        length = int(differences[0]) if len(differences) else length
-    saved = length * (len(sequences) - 1)
-    return length if saved >= _LEAST_SAVING * sum(map(len, sequences)) else 0
+def prefix_order(sequences: Sequence[Ids]) -> list[int]:
+    """The sequences' indices in dictionary order, in which each follows the one that it shares most with."""
+    return sorted(range(len(sequences)), key=lambda index: sequences[index].astype(">u4").tobytes())
+
+
+def shared_length(earlier: Ids, sequence: Ids) -> int:
+    """How many leading tokens a sequence takes over from an earlier one. It keeps at least one of its own."""
+    length = min(len(earlier), len(sequence) - 1)
+    differences = np.flatnonzero(sequence[:length] != earlier[:length])
+    length = int(differences[0]) if len(differences) else length
+    return length if length >= _LEAST_SAVING * len(sequence) else 0
+
+
+def shared_lengths(sequences: Sequence[Ids]) -> list[int]:
+    """What each sequence takes over from the one before it."""
+    return [0, *(shared_length(*pair) for pair in pairwise(sequences))]
 
 
 @dataclass(frozen=True)
 class _Block:
     """Neighbouring sequences that go through the attention kernel together."""
 
-    positions: Tensor
-    owners: Tensor
-    alone: bool
+    query_positions: Tensor
+    key_positions: Tensor
+    foreign: Tensor | None
+    """For each query and key, whether they are of different sequences. None for one whole sequence."""
     masks: dict[int | None, Tensor] = field(default_factory=dict)
 
-    def mask(self, layer: Layer, shared: int, dtype: torch.dtype) -> Tensor | None:
-        if self.alone and not shared and len(self.positions) <= (layer.window or len(self.positions)):
+    def mask(self, layer: Layer, dtype: torch.dtype) -> Tensor | None:
+        if self.foreign is None and len(self.key_positions) <= (layer.window or len(self.key_positions)):
             return None
         if layer.window not in self.masks:
-            prefix = torch.arange(shared, device=self.positions.device)
-            owners = torch.cat([torch.full_like(prefix, _EVERYONE), self.owners])
-            other_sequence = (owners != self.owners[:, None]) & (owners != _EVERYONE)
-            mask = layer.mask(self.positions, torch.cat([prefix, self.positions]), dtype)
-            self.masks[layer.window] = mask.masked_fill_(other_sequence, -torch.inf)
+            mask = layer.mask(self.query_positions, self.key_positions, dtype)
+            self.masks[layer.window] = (
+                mask if self.foreign is None else mask.masked_fill_(self.foreign, -torch.inf)
+            )
         return self.masks[layer.window]
 
 
-class Tails:
-    """What follows the shared prefix in each sequence, end to end. Each sees the prefix and itself."""
+class Pack:
+    """One row, which holds of each sequence only the tail that the sequence before it lacks.
 
-    def __init__(self, sequences: Sequence[Ids], shared: int, loaded: LoadedModel, varlen: bool) -> None:
-        self.shared = shared
-        self.lengths = [len(sequence) - shared for sequence in sequences]
-        self.starts = list(accumulate(self.lengths, initial=0))
-        self.ids = np.concatenate([sequence[shared:] for sequence in sequences])
-        self.positions = np.concatenate([np.arange(shared, len(sequence)) for sequence in sequences])
-        self.owners = np.repeat(np.arange(len(sequences)), self.lengths)
-        self._varlen = Varlen(self.lengths, shared, loaded) if varlen else None
+    Sequences in `prefix_order` make it a prefix tree, written out depth first.
+
+    Args:
+        cached: how many of the first sequence's tokens are left out too. `attend` is given their keys and
+            values in front of the row's.
+    """
+
+    def __init__(self, sequences: Sequence[Ids], loaded: LoadedModel, varlen: bool, cached: int = 0) -> None:
+        shared = [cached, *shared_lengths(sequences)[1:]]
+        tails = [sequence[start:] for sequence, start in zip(sequences, shared, strict=True)]
+        self.ids = np.concatenate(tails)
+        self.starts = list(accumulate(map(len, tails), initial=0))
+        self.places: list[Ids] = []
+        """For each sequence, where each of its tokens lies among the keys."""
+        places = np.arange(cached)
+        for length, (start, end) in zip(shared, pairwise(self.starts), strict=True):
+            places = np.r_[places[:length], cached + start : cached + end]
+            self.places.append(places)
+
+        # A key serves a range of sequences: from the one whose tail holds it, to the last that takes it over.
+        positions, self._firsts, self._lasts = np.zeros((3, cached + len(self.ids)), dtype=np.int64)
+        for index, (length, places) in enumerate(zip(shared, self.places, strict=True)):
+            positions[places] = np.arange(len(places))
+            self._firsts[places[length:]], self._lasts[places] = index, index
+        self.positions = positions[cached:]
 
         most = _BLOCK_TOKENS_ON_CPU if loaded.device.type == "cpu" else _BLOCK_TOKENS_ELSEWHERE
-        groups = list(within_budget(range(len(sequences)), lambda group: self._span(group) <= most))
-        self._sizes = [self._span(group) for group in groups]
-        positions, owners = (loaded.tensor(part).split(self._sizes) for part in (self.positions, self.owners))
-        self._blocks = [
-            _Block(*parts) for parts in zip(positions, owners, [len(g) == 1 for g in groups], strict=True)
+        groups = list(within_budget(range(len(tails)), lambda group: len(self._span(group)) <= most))
+        queries = [cached + self._span(group) for group in groups]
+        keys = [
+            np.r_[self.places[first][: shared[first]], own]
+            for (first, *_), own in zip(groups, queries, strict=True)
         ]
+        self._blocks = [self._block(*pair, positions, loaded) for pair in zip(queries, keys, strict=True)]
+        key_places = np.concatenate(keys)
+        self._key_places = loaded.tensor(key_places) if len(key_places) > len(positions) else None
+        self._varlen = Varlen(self.starts, self.places, loaded) if varlen else None
 
-    def _span(self, group: list[int]) -> int:
-        return self.starts[group[-1] + 1] - self.starts[group[0]]
+    def _span(self, group: list[int]) -> Ids:
+        return np.arange(self.starts[group[0]], self.starts[group[-1] + 1])
 
-    def attend(
-        self,
-        layer: Layer,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        shared_key: Tensor,
-        shared_value: Tensor,
-    ) -> list[Tensor]:
-        """Each block's output, as [1, tokens, heads, width]."""
-        if self._varlen and self._varlen.supports(layer):
-            return [self._varlen.attend(layer, query, key, value, shared_key, shared_value)]
-        outputs = []
-        # One split and not many slices: the gradient of each slice would be as large as the whole row.
-        pieces = (part.split(self._sizes, dim=2) for part in (query, key, value))
-        for block, queries, keys, values in zip(self._blocks, *pieces, strict=True):
-            if self.shared:
-                keys, values = torch.cat([shared_key, keys], dim=2), torch.cat([shared_value, values], dim=2)
-            mask = block.mask(layer, self.shared, query.dtype)
-            outputs.append(layer.attend(queries, keys, values, mask).transpose(1, 2))
-        return outputs
-
-
-class Pack:
-    """One row: the shared prefix, then every sequence's tail."""
-
-    def __init__(self, sequences: Sequence[Ids], shared: int, loaded: LoadedModel, varlen: bool) -> None:
-        self.shared = shared
-        self._tails = Tails(sequences, shared, loaded, varlen)
-        self._prefix = Tails([sequences[0][:shared]], 0, loaded, varlen) if shared else None
-        self.ids = np.concatenate([sequences[0][:shared], self._tails.ids])
-        self.positions = np.concatenate([np.arange(shared), self._tails.positions])
-
-    def locate(self, sequence: int, positions: Ids) -> Ids:
-        """Where these positions of one sequence lie in the row."""
-        return np.where(positions < self.shared, positions, positions + self._tails.starts[sequence])
+    def _block(self, queries: Ids, keys: Ids, positions: Ids, loaded: LoadedModel) -> _Block:
+        owners = self._firsts[queries]
+        foreign = None
+        if len(keys) > len(queries) or owners[0] != owners[-1]:
+            owners_Q1, firsts_K, lasts_K = map(
+                loaded.tensor, (owners[:, None], self._firsts[keys], self._lasts[keys])
+            )
+            foreign = (owners_Q1 < firsts_K) | (owners_Q1 > lasts_K)
+        return _Block(loaded.tensor(positions[queries]), loaded.tensor(positions[keys]), foreign)
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        if self._prefix is None:
-            return torch.cat(self._tails.attend(layer, query, key, value, key, value), dim=1)
-        sizes = [self.shared, len(self._tails.ids)]
-        prefix, tails = zip(*(part.split(sizes, dim=2) for part in (query, key, value)), strict=True)
-        outputs = self._prefix.attend(layer, *prefix, *prefix[1:])
-        return torch.cat(outputs + self._tails.attend(layer, *tails, *prefix[1:]), dim=1)
+        """From [1, heads, tokens, width] each to [1, tokens, heads, width]."""
+        if self._varlen and self._varlen.supports(layer):
+            return self._varlen.attend(layer, query, key, value)
+        if self._key_places is not None:
+            key, value = (part.index_select(2, self._key_places) for part in (key, value))
+        # One split and not many slices: the gradient of each slice would be as large as the whole row.
+        queries = query.split([len(block.query_positions) for block in self._blocks], dim=2)
+        keys, values = (
+            part.split([len(block.key_positions) for block in self._blocks], dim=2) for part in (key, value)
+        )
+        outputs = [
+            layer.attend(q, k, v, block.mask(layer, query.dtype)).transpose(1, 2)
+            for block, q, k, v in zip(self._blocks, queries, keys, values, strict=True)
+        ]
+        return torch.cat(outputs, dim=1)

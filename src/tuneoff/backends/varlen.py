@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
 from tuneoff.backends.attention import Layer
+from tuneoff.model.examples import Ids
 from tuneoff.model.loaded import LoadedModel
 
 _OLDEST_CAPABILITY = (8, 0)
@@ -38,38 +39,24 @@ def why_not_varlen(loaded: LoadedModel) -> str | None:
 
 
 class Varlen:
-    """Attention over packed sequences of these lengths, each of which also sees `shared` tokens before it."""
+    """Attention over packed sequences, whose queries begin at `starts` and whose keys lie at `places`."""
 
-    def __init__(self, lengths: Sequence[int], shared: int, loaded: LoadedModel) -> None:
-        starts = np.array(list(accumulate(lengths, initial=0)), dtype=np.int32)
+    def __init__(self, starts: Sequence[int], places: Sequence[Ids], loaded: LoadedModel) -> None:
+        key_starts = list(accumulate(map(len, places), initial=0))
         self._dtype = loaded.compute_dtype
-        self._shared, self._longest = shared, max(lengths)
-        self._query_starts = loaded.tensor(starts)
-        self._key_starts = loaded.tensor(starts + shared * np.arange(len(starts), dtype=np.int32))
-        # The kernel wants each sequence's keys in one piece, so the prefix's are repeated before each.
-        places = [
-            np.r_[:shared, shared + start : shared + start + size]
-            for start, size in zip(starts, lengths, strict=False)
-        ]
-        self._key_places = loaded.tensor(np.concatenate(places))
+        self._starts = [loaded.tensor(np.array(each, dtype=np.int32)) for each in (starts, key_starts)]
+        self._longest = [int(np.diff(each).max()) for each in (starts, key_starts)]
+        # The kernel wants each sequence's keys in one piece, so those of a shared prefix are repeated.
+        self._key_places = loaded.tensor(np.concatenate(places)) if key_starts[-1] > starts[-1] else None
 
     @staticmethod
     def supports(layer: Layer) -> bool:
         return not (layer.softcap or layer.dropout)
 
-    def attend(
-        self,
-        layer: Layer,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        shared_key: Tensor,
-        shared_value: Tensor,
-    ) -> Tensor:
+    def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """From [1, heads, tokens, width] each to [1, tokens, heads, width]."""
-        if self._shared:
-            key = torch.cat([shared_key, key], dim=2).index_select(2, self._key_places)
-            value = torch.cat([shared_value, value], dim=2).index_select(2, self._key_places)
+        if self._key_places is not None:
+            key, value = (part.index_select(2, self._key_places) for part in (key, value))
         queries, keys, values = (
             part[0].transpose(0, 1).to(self._dtype).contiguous() for part in (query, key, value)
         )
@@ -78,10 +65,10 @@ class Varlen:
             queries,
             keys,
             values,
-            self._query_starts,
-            self._key_starts,
-            self._longest,
-            self._shared + self._longest,
+            self._starts[0],
+            self._starts[1],
+            self._longest[0],
+            self._longest[1],
             scale=layer.scale,
             window_size=(layer.window - 1 if layer.window else -1, 0),
             **_GROUPED_HEADS,  # type: ignore[arg-type]

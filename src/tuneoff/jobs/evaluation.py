@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from tuneoff.backends import GenerationBackend, GenerationRequest, LossBackend
+from tuneoff.backends.packing import prefix_order
 from tuneoff.jobs.monitor import Advance
 from tuneoff.model.examples import Ids, Tokens
 from tuneoff.model.loaded import LoadedModel
@@ -57,13 +58,14 @@ def examples_of(
 def example_losses(
     backend: LossBackend, examples: Sequence[Tokens], advance: Advance, dist: Distributed = SINGLE_PROCESS
 ) -> list[float]:
-    """Each example's summed loss."""
-    own = dist.shard(examples)
+    """Each example's summed loss. Those that start alike are computed together, to share their prefix."""
+    order = prefix_order([example.ids for example in examples])
+    own = dist.shard([examples[index] for index in order])
     losses: list[float] = []
     for start in range(0, len(own), _EXAMPLES_AT_ONCE):
         losses += backend.losses(own[start : start + _EXAMPLES_AT_ONCE]).tolist()
         advance(len(losses), len(own))
-    return dist.gather(losses)
+    return [loss for _, loss in sorted(zip(order, dist.gather(losses), strict=True))]
 
 
 def mean_loss(

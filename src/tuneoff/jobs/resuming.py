@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from tuneoff.files import remove
 from tuneoff.jobs.monitor import Monitor
@@ -11,17 +11,20 @@ from tuneoff.spec import CHECKPOINT_SECONDS
 from tuneoff.store import Checkpoint, Checkpoints, Progress, Validation
 from tuneoff.toolkit import free_memory
 from tuneoff.train.distributed import Distributed
+from tuneoff.train.joint import JointTrainer
 from tuneoff.train.state_files import read_state, write_state
 from tuneoff.train.trainer import Trainer
 
+TrainerT = TypeVar("TrainerT", Trainer, JointTrainer)
 
-class ResumableTrainer:
+
+class ResumableTrainer(Generic[TrainerT]):
     """Without `checkpoint_every`, a checkpoint is due every few minutes, or never unless it is `timed`."""
 
     def __init__(
-        self, trainer: Trainer, checkpoints: Checkpoints, monitor: Monitor, timed: bool = True
+        self, trainer: TrainerT, checkpoints: Checkpoints, monitor: Monitor, timed: bool = True
     ) -> None:
-        self.trainer = trainer
+        self.trainer: TrainerT = trainer
         self.checkpoints = checkpoints
         self.best: Checkpoint | None = None
         """That of the best validated weights so far, in a run that keeps them."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tuneoff.backends import Chooser, make_probes
+from tuneoff.backends.joint import JointLoss
 from tuneoff.backends.retry import RetryingGeneration, RetryingLoss
 from tuneoff.errors import DamagedError, InputChangedError
 from tuneoff.jobs import evaluation
@@ -19,10 +20,12 @@ from tuneoff.model.loading import load_model, load_tokenizer
 from tuneoff.model.locating import require_unchanged
 from tuneoff.model.precision import float16_overflow, settle_precision
 from tuneoff.spec import JobSpec, SearchSpec, SplitName, TrainSettings, TrainSpec
+from tuneoff.spec.ids import id_of
 from tuneoff.spec.sources import Adapter, GenerateSpec
-from tuneoff.store import Prediction, Result, StudyFolder
+from tuneoff.store import PassedChecks, Prediction, Result, StudyFolder
 from tuneoff.tasks import Tokenized
-from tuneoff.toolkit import count_parameters, free_memory
+from tuneoff.telemetry import package_versions
+from tuneoff.toolkit import count_parameters, device_name, free_memory
 
 _PROBE_EXAMPLES = 8
 _OVERFLOW_PROBE_TOKENS = 256
@@ -105,16 +108,24 @@ class Runtime:
 
     def checked_loss_backend(self, *, note: bool = False) -> RetryingLoss:
         with self.monitor.phase("check"):
-            choice = self._chooser.for_loss(self.loaded)
+            choice = self._chooser.for_loss(self.loaded, self._passed_checks())
         if note:
             self.monitor.note_backend("train", choice)
         return RetryingLoss(choice.path, self.loaded.model, self.monitor.note_shortage)
+
+    def joint_loss_backend(self) -> JointLoss | str:
+        """The backend that trains several copies of the weights at once, or why there is none."""
+        single = self.loss_backend.path
+        with self.monitor.phase("check"):
+            return self._chooser.for_joint_loss(single)
 
     @cached_property
     def generation_backend(self) -> RetryingGeneration:
         assert self.decoding
         with self.evaluating("check"):
-            choice = self._chooser.for_generation(self.loaded, self.decoding, self.tokens.stop_token_ids)
+            choice = self._chooser.for_generation(
+                self.loaded, self.decoding, self.tokens.stop_token_ids, self._passed_checks()
+            )
         self.monitor.note_backend("generate", choice)
         return RetryingGeneration(choice.path, self.monitor.note_shortage)
 
@@ -125,6 +136,17 @@ class Runtime:
         probes = make_probes(self.loaded, np.concatenate(self._first_examples()), longest)
         settings = self.settings
         return Chooser(self.source.backend, probes, settings.micro_batch_tokens, settings.compile)
+
+    def _passed_checks(self) -> PassedChecks | None:
+        """Those of the study's jobs with this model as it is now, whatever their seed and learning rate."""
+        if self.dist.size > 1:
+            return None
+        source, loaded = self.source, self.loaded
+        if isinstance(source, TrainSpec):
+            source = source.model_copy(update={"seed": 0}).with_training(lr=1.0)
+        model = source.id, type(loaded.model).__name__, list(loaded.trainable)
+        probes = [probe.tolist() for probe in self._chooser.probes]
+        return self.study.passed_checks(id_of(model, probes, device_name(loaded.device), package_versions()))
 
     def _first_examples(self) -> list[Ids]:
         split = self.tokens.splits["train"]

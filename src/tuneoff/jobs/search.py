@@ -1,19 +1,18 @@
 """A candidate's search for its learning rate. One model serves every trial, and none sees the test split."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
-from tuneoff.files import remove
-from tuneoff.jobs.resuming import ResumableTrainer, latest_checkpoint
+from tuneoff.jobs.cohort import Cohort
 from tuneoff.jobs.runtime import Runtime
-from tuneoff.jobs.train import Validator, apply_method, make_trainer
+from tuneoff.jobs.train import Validator, apply_method
+from tuneoff.jobs.turns import Turns
 from tuneoff.model.optimizers import warmup_steps
 from tuneoff.spec import SearchSpec
-from tuneoff.store import Checkpoints, Progress, Result, Search, Trial
+from tuneoff.store import Progress, Result, Search, Trial
 from tuneoff.train.halving import Bracket, choose_rate, rank
-from tuneoff.train.state_files import held_state, hold_state
 from tuneoff.train.trainer import DivergedError
 
 _LEAST_SAMPLE = 64
@@ -56,7 +55,7 @@ class _Trials:
         self._spec, self._bracket, self._runtime = spec, bracket_of(spec), runtime
         self._folder, self._dist = runtime.monitor.folder, runtime.dist
         self._validate = validate
-        self._trainers = _Trainers(runtime, self._bracket)
+        self._cohort, self._turns = Cohort(runtime, self._bracket), Turns(runtime, self._bracket)
         self._stored = list(self._dist.broadcast(self._folder.read_search()).trials)
         self._reached: dict[float, int] = {}
         self._dropped_steps = 0
@@ -65,6 +64,9 @@ class _Trials:
     @property
     def steps_taken(self) -> int:
         return self._dropped_steps + sum(self._reached.values())
+
+    def expect(self, rates: Sequence[float], step: int) -> None:
+        self._cohort.expect(rates, step)
 
     def measure(self, lr: float, step: int) -> Trial:
         trial = next((trial for trial in self._stored if (trial.lr, trial.step) == (lr, step)), None)
@@ -79,7 +81,7 @@ class _Trials:
     def keep(self, rates: Collection[float]) -> None:
         for lr in self._reached.keys() - rates:
             self._dropped_steps += self._reached.pop(lr)
-            self._trainers.discard(lr)
+            self._turns.discard(lr)
 
     def _best_so_far(self, lr: float, step: int) -> Trial:
         """The measures of the weights that a run would keep, if it validated at the rungs up to this step."""
@@ -92,84 +94,29 @@ class _Trials:
         return now if now.diverged else min(before, now, key=lambda trial: rank(trial, higher))
 
     def _train_and_validate(self, lr: float, step: int) -> Trial:
-        trainer = self._trainers.switch_to(lr, step)
-        others = self.steps_taken - self._reached.get(lr, 0)
-        total = max(self._bracket.planned_steps, others + step)
         sample = sorted(self._shuffled[: sample_size(self._spec, step)].tolist())
         try:
-            with trainer.saving_when_interrupted():
-                trainer.train(step, lambda done: Progress(phase="search", done=others + done, total=total))
+            with self._trained(lr, step):
                 found = self._validate(sample)
         except DivergedError:
             return Trial(lr=lr, step=step)
         return Trial(lr=lr, step=step, validation_loss=found.loss, validation_score=found.score)
 
-
-class _Trainers:
-    """Lets the rates take turns on one model. The others wait in memory or, if that is short, on disk.
-
-    A rate whose state was lost with its process is trained again from the start, through the same steps.
-    """
-
-    def __init__(self, runtime: Runtime, bracket: Bracket) -> None:
-        self._runtime, self._bracket, self._dist = runtime, bracket, runtime.dist
-        self._held: dict[float | None, dict[str, Any]] = {}
-        self._lr: float | None = None  # None stands for the weights that all rates start from.
-        self._current = self._new_trainer(None)
-        self._is_needed = True
-
-    def switch_to(self, lr: float, until: int) -> ResumableTrainer:
-        """The trainer of this rate, as far on as it has come but not beyond this step."""
-        if lr == self._lr:
-            self._is_needed = True
-            return self._current
-        if self._is_needed:
-            self._put_aside()
-        for weight in self._current.trainer.weights.values():
-            weight.requires_grad_()  # A method may have frozen some on its way.
-        del self._current
-        self._current = self._new_trainer(lr)
-        if lr in self._held:
-            self._current.trainer.load_state_dict(held_state(self._held.pop(lr)))
-        # A checkpoint can be further on if the stored trials were lost.
-        elif (latest := latest_checkpoint(self._checkpoints(lr), self._dist)) and latest.step <= until:
-            self._current.restore(self._checkpoints(lr), latest.step)
+    @contextmanager
+    def _trained(self, lr: float, step: int) -> Iterator[None]:
+        """Within the block, the model has the weights that this rate gives after this step."""
+        cohort = self._cohort
+        if cohort.train(lr, step, self._progress(cohort.group(step), step)):
+            with cohort.saving_when_interrupted(), cohort.in_the_model(lr):
+                yield
         else:
-            self.discard(lr)
-            self._start_afresh()
-        self._lr, self._is_needed = lr, True
-        return self._current
+            trainer = self._turns.switch_to(lr, step)
+            with trainer.saving_when_interrupted():
+                trainer.train(step, self._progress([lr], step))
+                yield
 
-    def discard(self, lr: float) -> None:
-        self._held.pop(lr, None)
-        self._is_needed &= lr != self._lr
-        if self._dist.is_main:
-            remove(self._checkpoints(lr).path)
-
-    def _put_aside(self) -> None:
-        if held := hold_state(self._current.trainer.state_dict(), self._dist):
-            self._held[self._lr] = held
-        else:
-            self._current.save()
-
-    def _start_afresh(self) -> None:
-        if None in self._held:
-            self._current.trainer.load_state_dict(held_state(self._held[None]))
-        else:
-            self._current.restore(self._checkpoints(None), 0)
-
-    def _new_trainer(self, lr: float | None) -> ResumableTrainer:
-        """A trial warms up as a final run does, and has decayed by the last rung.
-
-        A high rate shows its worth only once it has decayed. Cut off before, it would lose to a lower one.
-        """
-        runtime, bracket = self._runtime, self._bracket
-        spec = runtime.training.with_training(
-            lr=lr or bracket.rates[0], steps=bracket.rungs[-1], warmup=bracket.warmup_steps
-        )
-        # Every few minutes, a whole model and its optimizer would be hundreds of gigabytes in one search.
-        timed = spec.method.peft_type is not None
-        return ResumableTrainer(make_trainer(runtime, spec), self._checkpoints(lr), runtime.monitor, timed)
-
-    def _checkpoints(self, lr: float | None) -> Checkpoints:
-        return self._runtime.monitor.folder.checkpoints(f"lr-{lr}" if lr else "start")
+    def _progress(self, rates: Sequence[float], step: int) -> Callable[[int], Progress]:
+        """The search's progress, given how far these rates have come on their way to this step."""
+        others = self.steps_taken - sum(self._reached.get(lr, 0) for lr in rates)
+        total = max(self._bracket.planned_steps, others + len(rates) * step)
+        return lambda done: Progress(phase="search", done=others + len(rates) * done, total=total)

@@ -4,7 +4,8 @@ PEFT casts the weights that it adds, but not the model's own that a method train
 `modules_to_save`. In 16 bits their small updates would round away, and only those methods would suffer.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,31 @@ class Masters:
     def write_back(self) -> None:
         for weight, master in self._copies.items():
             weight.copy_(master)
+
+
+class Copies(Masters):
+    """A copy of every weight, which trains apart from the model. Nothing is written back."""
+
+    def __init__(self, weights: Iterable[Tensor], in_float32: bool) -> None:
+        self._copies = {
+            weight: nn.Parameter(weight.detach().to(torch.float32 if in_float32 else None, copy=True))
+            for weight in weights
+        }
+
+    def write_back(self) -> None:
+        pass
+
+    @contextmanager
+    def in_the_model(self) -> Iterator[None]:
+        """Within the block the model has these weights, and afterwards its own again."""
+        own = {weight: weight.data for weight in self._copies}
+        try:
+            for weight, copy in self._copies.items():
+                weight.data = copy.detach().to(weight.dtype)
+            yield
+        finally:
+            for weight, data in own.items():
+                weight.data = data
 
 
 NO_MASTERS = Masters()

@@ -7,6 +7,7 @@ from tuneoff.spec.load import StudyLike, anchored_metric, load_study
 from tuneoff.spec.settings import (
     CHECKPOINT_SECONDS,
     QUANTIZED,
+    USUAL_BATCH_SIZE,
     ForgettingSettings,
     GenerateSettings,
     ModelSettings,
@@ -33,6 +34,7 @@ __all__ = [
     "CHECKPOINT_SECONDS",
     "FIRST_SEEDS",
     "QUANTIZED",
+    "USUAL_BATCH_SIZE",
     "Adapter",
     "AnySource",
     "Candidate",

@@ -36,8 +36,8 @@ class PredictSpec(Section):
 
     @property
     def id(self) -> str:
-        pairing = {"items_digest", "rows_digest"}
-        return id_of(settings_of(self, pairing | {"generate"} if self.losses else pairing))
+        left_out = {"items_digest": True, "rows_digest": True, "generate": self.losses or {"grows_batch"}}
+        return id_of(settings_of(self, left_out))
 
 
 class Seen(Section):

@@ -144,6 +144,9 @@ class TrainSettings(Section):
         return self
 
 
+USUAL_BATCH_SIZE = 50
+
+
 class GenerateSettings(Section):
     max_new_tokens: Count | None = None
     """The most tokens in an output. By default it comes from the lengths of the references."""
@@ -155,8 +158,8 @@ class GenerateSettings(Section):
     If none is named and no training target has a line break, it ends with its line. `[]` turns that off."""
     constrain: Literal["labels"] | None = None
     """`labels` lets a model write only the labels of its training rows."""
-    batch_size: Count = 50
-    """At most this many outputs are generated at once."""
+    batch_size: Count = USUAL_BATCH_SIZE
+    """At most this many outputs are generated at once. Left out, it grows where memory is spare."""
     options: PassedOptions = {}
     """Passed to transformers' `generate`, such as `do_sample`. Without any, decoding is greedy."""
 

@@ -11,7 +11,7 @@ from tuneoff.spec.settings import GenerateSettings, ModelSettings, Options, Trai
 _NOT_IN_ID: dict[str, Any] = {
     "model": {"name", "revision", "trust_remote_code"},
     "train": {"eval_every", "checkpoint_every", "epochs", "max_length"},
-    "validation": {"metric": True, "generate": {"one_line"}},
+    "validation": {"metric": True, "generate": {"one_line", "grows_batch"}},
     "adapter": True,
     "file": True,
     "endpoint": {"key_env", "concurrency", "timeout_seconds", "retries"},
@@ -42,6 +42,8 @@ class GenerateSpec(GenerateSettings):
     """Whether an output ends at the first line break after its answer."""
     labels: tuple[tuple[int, ...], ...] = ()
     """Under `constrain: labels`, the tokens of each label, with the stop token that follows it."""
+    grows_batch: bool = False
+    """Whether the study left `batch_size` out, so that the fast backend may go beyond it."""
 
 
 class _Source(Section):
@@ -111,6 +113,11 @@ class TrainSpec(Pretrained):
     def lr(self) -> float:
         assert isinstance(self.train.lr, float), "planning gives a training one learning rate"
         return self.train.lr
+
+    @property
+    def has_masters(self) -> bool:
+        """Whether the trained weights are updated in float32, whatever their type in the model."""
+        return self.method.peft_type is not None and self.model.adapter_dtype == "float32"
 
     @property
     def validation_steps(self) -> list[int]:

@@ -16,7 +16,7 @@ from tuneoff.store.records import (
     TokenCounts,
 )
 from tuneoff.store.search import Search, Trial
-from tuneoff.store.study_folder import StudyFolder
+from tuneoff.store.study_folder import PassedChecks, StudyFolder
 
 __all__ = [
     "AWAITED",
@@ -28,6 +28,7 @@ __all__ = [
     "Items",
     "JobFolder",
     "Manifest",
+    "PassedChecks",
     "PlannedCandidate",
     "Prediction",
     "Progress",

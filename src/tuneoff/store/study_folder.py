@@ -31,6 +31,29 @@ class _Seconds(Record):
     seconds: float
 
 
+class _Checks(Record):
+    passed: list[str] = []
+
+
+@dataclass(frozen=True)
+class PassedChecks:
+    """The names of the start-up checks that one model and method have passed on one device."""
+
+    path: Path
+
+    def __contains__(self, check: str) -> bool:
+        return check in self._read()
+
+    def add(self, check: str) -> None:
+        write_record(self.path, _Checks(passed=[*self._read(), check]))
+
+    def _read(self) -> list[str]:
+        try:
+            return read_record(self.path, _Checks).passed
+        except DamagedError:
+            return []
+
+
 @dataclass(frozen=True)
 class StudyFolder:
     path: Path
@@ -133,6 +156,9 @@ class StudyFolder:
 
     def write_bare_loss(self, key: str, loss: float) -> None:
         write_record(self.data(f"bare-loss-{key}.json"), _BareLoss(loss=loss))
+
+    def passed_checks(self, key: str) -> PassedChecks:
+        return PassedChecks(self.data(f"checks-{key}.json"))
 
     def first_capacity(self, key: str, runs_at_once: int) -> int:
         """How many runs could go on at once when this was first asked."""

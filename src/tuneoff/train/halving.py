@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol
 
+from tuneoff.spec import TrainSpec
 from tuneoff.store import Search, Trial
 
 # Five rates become three and then two. That takes 46% of the steps of five whole runs or, with the earlier
@@ -20,6 +21,9 @@ _HANDICAP_NEAR_A_CLIFF = 1.02
 
 
 class Trials(Protocol):
+    def expect(self, rates: Sequence[float], step: int) -> None:
+        """All these rates are about to be measured at this step, so they may train together."""
+
     def measure(self, lr: float, step: int) -> Trial:
         """Train at this rate up to this step, and validate."""
 
@@ -44,6 +48,13 @@ class Bracket:
         first = min(self.warmup_steps + 1, self.steps)
         shares = _RUNG_SHARES_BEFORE_REFINING if self.refine else _RUNG_SHARES
         return sorted({max(math.floor(share * self.steps + 1e-9), first) for share in shares})
+
+    def trial(self, run: TrainSpec, lr: float) -> TrainSpec:
+        """A trial warms up as a final run does, and has decayed by the last rung.
+
+        A high rate shows its worth only once it has decayed. Cut off before, it would lose to a lower one.
+        """
+        return run.with_training(lr=lr, steps=self.rungs[-1], warmup=self.warmup_steps)
 
     @property
     def stretches(self) -> list[range]:
@@ -99,6 +110,7 @@ class _Search:
         for step in rungs:
             ranked: list[Trial] = []
             waiting = list(alive)
+            self._trials.expect(alive, step)
             while waiting:
                 lr = waiting.pop(0)
                 # A latecomer faces the cuts that the others did, unless it is the only hope.

@@ -35,11 +35,16 @@ class DivergedError(TuneoffError):
     """The loss stopped being a number."""
 
 
+def diverged_by(step: int) -> DivergedError:
+    return DivergedError(f"The loss was no longer finite by step {step}. Try a lower learning rate.")
+
+
 class Trainer:
     """Trains a model a step at a time. The data and the randomness of a step follow from its number.
 
     Args:
         pass_tokens: the tokens in a pass, under FSDP, where all processes must make equally many passes.
+        masters: what the optimizer updates in the weights' place. By default, float32 copies where needed.
     """
 
     def __init__(
@@ -50,6 +55,7 @@ class Trainer:
         spec: TrainSpec,
         dist: Distributed = SINGLE_PROCESS,
         pass_tokens: int | None = None,
+        masters: Masters | None = None,
     ) -> None:
         self.loaded = loaded
         self.backend = backend
@@ -57,8 +63,7 @@ class Trainer:
         self.spec = spec
         self.dist = dist
         self.pass_tokens = pass_tokens
-        in_float32 = spec.method.peft_type and spec.model.adapter_dtype == "float32"
-        self.masters = Masters(loaded.trainable.values()) if in_float32 else NO_MASTERS
+        self.masters = masters or (Masters(loaded.trainable.values()) if spec.has_masters else NO_MASTERS)
         self.optimizer = make_optimizer(loaded.model, spec.train, spec.lr, self.masters)
         sharding.separate_kinds(self.optimizer)
         self.weights = loaded.trainable  # Only now, since making the optimizer may freeze some.
@@ -70,58 +75,68 @@ class Trainer:
 
     def steps(self, until: int) -> Iterator[dict[str, Any]]:
         """Train up to this step, yielding what a Recorder should be told of each."""
-        settings = self.spec.train
-        order = step_order(self.split.lengths, settings.batch_size, self.spec.seed, settings.bucket_factor)
         interval = log_interval(self.spec.steps)
         # Kept on the device, and read only when the recorder waits for the device anyway.
         all_finite = torch.ones((), dtype=torch.bool, device=self.loaded.device)
-        for indices in islice(order, self.step, until):
+        for indices in self.batches(until):
             try:
-                measures = self.take_step(indices.tolist())
+                measures = self.take_step(indices)
             except RuntimeError:
                 # Some methods raise at weights that are not finite, before the loss can show it.
                 if self.dist.size > 1 or all(weight.isfinite().all() for weight in self.weights.values()):
                     raise
-                raise self._diverged() from None
+                raise diverged_by(self.step + 1) from None
             all_finite &= measures["loss"].isfinite()
             yield measures
             if (self.step % interval == 0 or self.step == until) and self.dist.any([not all_finite])[0]:
-                raise self._diverged()
+                raise diverged_by(self.step)
+
+    def batches(self, until: int) -> Iterator[list[int]]:
+        """The indices of each step's examples, from the next step up to this one."""
+        settings = self.spec.train
+        order = step_order(self.split.lengths, settings.batch_size, self.spec.seed, settings.bucket_factor)
+        return (indices.tolist() for indices in islice(order, self.step, until))
+
+    def examples(self, indices: Sequence[int]) -> list[Tokens]:
+        return [Tokens.of(self.split, index).tail(self.loaded.context_length) for index in indices]
 
     def take_step(self, indices: Sequence[int]) -> dict[str, Any]:
-        loaded, settings, scaler = self.loaded, self.spec.train, self.scaler
-        weights = list(self.updated.values())
-        self.step += 1
-        if not loaded.model.training:
-            loaded.model.train()
-
-        examples = [Tokens.of(self.split, index).tail(loaded.context_length) for index in indices]
+        examples, scaler = self.examples(indices), self.scaler
         measures = self._compute_gradients(examples)
         # The scaler would skip a step that overflows, and candidates would no longer see the same examples.
         while (overflowed := self._overflowed()) and scaler.get_scale() > 1:
             scaler.update(scaler.get_scale() / 2)
             self.optimizer.zero_grad()
             measures = self._compute_gradients(examples)
+        return measures | self.update(overflowed=overflowed)
 
+    def prepare_pass(self) -> None:
+        """Put the model and the random state as the next step needs them."""
+        if not self.loaded.model.training:
+            self.loaded.model.train()
+        seed_everything(_step_seed(self.spec.seed, self.step + 1, self.dist.rank))
+
+    def update(self, *, overflowed: bool = False) -> dict[str, float]:
+        """End a step whose gradients are there. Returns its learning rate and epoch."""
+        settings, weights = self.spec.train, list(self.updated.values())
+        self.step += 1
         if settings.clip_norm:
             norm = sharding.gradient_norm(weights)
             for kind in sharding.by_kind(weights):
                 torch.nn.utils.clip_grads_with_norm_(kind, settings.clip_norm, norm)
-        scaler.step(self.optimizer)
+        self.scaler.step(self.optimizer)
         self.masters.write_back()
-        if loaded.quirks.after_update and not overflowed:
-            loaded.quirks.after_update(self.step)
-        scaler.update()
+        if self.loaded.quirks.after_update and not overflowed:
+            self.loaded.quirks.after_update(self.step)
+        self.scaler.update()
         self.optimizer.zero_grad()
-
-        measures["lr"] = self.schedule.get_last_lr()[0]
-        measures["epoch"] = self.step / steps_per_epoch(len(self.split), settings.batch_size)
+        lr = float(self.schedule.get_last_lr()[0])
         self.schedule.step()
-        return measures
+        return {"lr": lr, "epoch": self.step / steps_per_epoch(len(self.split), settings.batch_size)}
 
     def _compute_gradients(self, examples: list[Tokens]) -> dict[str, Any]:
         """Leave the step's unscaled gradients on the weights that are updated, and return its measures."""
-        seed_everything(_step_seed(self.spec.seed, self.step, self.dist.rank))
+        self.prepare_pass()
         measures = self._backward(examples)
         if self.loaded.quirks.extra_penalty:
             penalty = self.loaded.quirks.extra_penalty()
@@ -152,16 +167,7 @@ class Trainer:
             )
             loss += part_loss * (_trained(part) / (_trained(own) or 1))
             computed += part_computed
-        return {
-            "loss": loss,
-            "samples": len(own),
-            "tokens": sum(map(len, own)),
-            "trained_tokens": _trained(own),
-            "computed_tokens": computed,
-        }
-
-    def _diverged(self) -> DivergedError:
-        return DivergedError(f"The loss was no longer finite by step {self.step}. Try a lower learning rate.")
+        return measures_of(own, loss, computed)
 
     def state_dict(self, *, to_train_on: bool = True) -> dict[str, Any]:
         model = self.loaded.model
@@ -195,6 +201,16 @@ class Trainer:
 
     def _machinery(self) -> dict[str, Any]:
         return {"optimizer": self.optimizer, "schedule": self.schedule, "scaler": self.scaler}
+
+
+def measures_of(examples: Sequence[Tokens], loss: Tensor, computed_tokens: int) -> dict[str, Any]:
+    return {
+        "loss": loss,
+        "samples": len(examples),
+        "tokens": sum(map(len, examples)),
+        "trained_tokens": _trained(examples),
+        "computed_tokens": computed_tokens,
+    }
 
 
 def _trained(examples: Sequence[Tokens]) -> int:

@@ -64,8 +64,9 @@ class Context:
         # Test rows alone do not say how long an answer from elsewhere may be. They stop a base model.
         continues_text = candidate.endpoint is not None and candidate.endpoint.api == "completions"
         is_known = bool(self.task.splits["train"]) or candidate.takes("model") or continues_text
-        one_line = is_known and self.task.has_one_line_targets and "stop" not in generate.model_fields_set
-        return GenerateSpec(**dict(generate), one_line=one_line)
+        given = generate.model_fields_set
+        one_line = is_known and self.task.has_one_line_targets and "stop" not in given
+        return GenerateSpec(**dict(generate), one_line=one_line, grows_batch="batch_size" not in given)
 
     def predict(self, data_digest: str, generate: GenerateSpec) -> PredictSpec:
         """A predict stage whose outputs pair with all others on these test rows."""
