@@ -33,7 +33,8 @@ test-full: setup
 llama-cpp: $(TUNEOFF_TEST_LLAMA_CPP)/bin/llama-server $(TUNEOFF_TEST_LLAMA_CPP)/convert_hf_to_gguf.py
 
 bench: setup
-	$(BIN)/python -m benchmarks.speed
+	$(PIP) ctranslate2
+	status=0; for each in speed release study; do $(BIN)/python -m benchmarks.$$each || status=1; done; exit $$status
 
 # It installs nothing, so that it also runs on a machine that has the libraries and no network.
 gpu-check:

@@ -29,9 +29,13 @@ RATES = 5
 SEEDS = 3
 
 
+def instructed_study(steps):
+    train = {"steps": steps, "batch_size": 16, "lr": "auto", "bucket_factor": 50}
+    return WORKS["C"].study("auto") | {"train": train, "seeds": SEEDS, "generate": WORKS["E"].generate}
+
+
 def ours(steps, folder):
-    study = WORKS["C"].study("auto") | {"seeds": SEEDS, "generate": WORKS["E"].generate}
-    study["train"] = {"steps": steps, "batch_size": 16, "lr": "auto", "bucket_factor": 50}
+    study = instructed_study(steps) | {"baselines": ["untrained"]}
     (folder / "study.json").write_text(json.dumps(study, default=str))
     command = [
         sys.executable,

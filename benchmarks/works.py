@@ -4,6 +4,7 @@ import csv
 import os
 import sys
 from pathlib import Path
+from statistics import median
 
 import yaml
 
@@ -44,6 +45,7 @@ def tuned(name):
         "data": intents(name, **study["data"]["limit"]),
         "train": study["train"] | TUNED[name],
         "candidates": ["lora", "ia3", "full"],
+        "seeds": 3,
         "keep": "none",
     }
 
@@ -51,6 +53,10 @@ def tuned(name):
 def wall_seconds(run):
     """From the moment that it was launched to its result."""
     return (run.path / "result.json").stat().st_mtime - (run.path / "spec.json").stat().st_mtime
+
+
+def spread(values, form):
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def add_study_arguments(parser):

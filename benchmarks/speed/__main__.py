@@ -1,13 +1,14 @@
-"""Our fast backend against our reference, a plain loop, TRL's SFTTrainer and transformers' `generate`.
+"""Our fast backend against our reference, a plain loop, TRL's SFTTrainer, `generate` and CTranslate2.
 
     python -m benchmarks.speed [WORK ...] [--rounds 3] [--only NAME ...] [--set KEY=VALUE ...] [--folder DIR]
 
-Every measurement is a fresh process, and the contenders take turns. Exits with 1 if a target is
-missed, or if a contender's losses or outputs differ from ours.
+Every measurement is a fresh process, and the contenders take turns. Only each target's fastest rival goes
+on after the first round. Exits with 1 if a target is missed, or if any losses or outputs differ from ours.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.speed.table import WORKS
+from benchmarks.works import spread
 from tuneoff.study.launch.local import CPU_ENVIRONMENT
 
 LOSS_TOLERANCE = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 2e-2}
@@ -29,10 +31,6 @@ def call(work, contender, folder, overrides=()):
     if ended.returncode:
         sys.exit(f"{contender} failed on {work}:\n{ended.stderr[-3000:]}")
     return json.loads((folder / work / f"{contender}.json").read_text())
-
-
-def spread(values, form):
-    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def disagreement(name, contender, found, ours, dtype, folder):
@@ -64,17 +62,23 @@ def report(name, rounds, facts, folder):
     print(
         f"\nCeiling: {least:.1f} s at {facts['flops_per_second'] / 1e9:.0f} GFLOP/s on {facts['hardware']}."
     )
-    if rivals := [contender for contender in work.rivals if contender in rounds]:
-        rival = min(rivals, key=lambda contender: median(each["seconds"] for each in rounds[contender]))
-        pairs = list(zip(rounds["ours"], rounds[rival], strict=True))
-        speed = [theirs["seconds"] / ours["seconds"] for ours, theirs in pairs]
-        memory = [ours["peak_memory_bytes"] / theirs["peak_memory_bytes"] for ours, theirs in pairs]
-        met = median(speed) >= work.speed and median(memory) <= (work.memory or float("inf"))
-        target = f"{work.speed}x" + (f" in {work.memory} of the memory" if work.memory else "")
-        print(f"Against {rival}: {spread(speed, '.2f')}x in {spread(memory, '.2f')} of the memory.", end=" ")
-        print(f"Target {target}: {'met' if met else 'MISSED'}.", flush=True)
-        well &= met
+    for target in work.targets:
+        if rival := fastest(target, rounds):
+            pairs = list(zip(rounds["ours"], rounds[rival], strict=True))
+            speed = [theirs["seconds"] / ours["seconds"] for ours, theirs in pairs]
+            memory = [ours["peak_memory_bytes"] / theirs["peak_memory_bytes"] for ours, theirs in pairs]
+            met = median(speed) >= target.speed and median(memory) <= target.memory
+            found = f"{spread(speed, '.2f')}x in {spread(memory, '.2f')} of the memory"
+            aim = f"{target.speed}x" + f" in {target.memory} of the memory" * (target.memory < math.inf)
+            print(f"Against {rival}: {found}. Target {aim}: {'met' if met else 'MISSED'}.", flush=True)
+            well &= met
     return well
+
+
+def fastest(target, rounds):
+    """The target's rival that was fastest in the first round, if any ran."""
+    timed = [rival for rival in target.rivals if rival in rounds]
+    return min(timed, key=lambda rival: rounds[rival][0]["seconds"], default=None)
 
 
 def main():
@@ -94,10 +98,12 @@ def main():
                 each for each in WORKS[name].contenders if arguments.only is None or each in arguments.only
             ]
             rounds = {contender: [] for contender in ["ours", *others]}
+            running = list(rounds)
             for _ in range(arguments.rounds):
-                for contender, found in rounds.items():
-                    found.append(call(name, contender, folder))
-                    print(f"{name} {contender}: {found[-1]['seconds']:.1f} s", file=sys.stderr)
+                for contender in running:
+                    rounds[contender].append(found := call(name, contender, folder))
+                    print(f"{name} {contender}: {found['seconds']:.1f} s", file=sys.stderr)
+                running = ["ours", *filter(None, (fastest(each, rounds) for each in WORKS[name].targets))]
             well &= report(name, rounds, facts, folder)
     return 0 if well else 1
 

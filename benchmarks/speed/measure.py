@@ -41,10 +41,12 @@ def measure(work, contender, folder, overrides):
         prompts = [data.splits["test"].prompt(index) for index in range(len(data.splits["test"]))]
         if contender == "ties":
             return rivals.ties(spec, folder, prompts)
-        if contender == "generate":
-            return rivals.generate(
-                spec, job.predict.generate, folder / "adapter", prompts, data.stop_token_ids
-            )
+        settings, stop_ids = job.predict.generate, data.stop_token_ids
+        if contender == "ctranslate2":
+            return rivals.ctranslate2(spec, settings, folder, prompts, stop_ids)
+        if contender.startswith("generate-"):
+            settings = settings.model_copy(update={"batch_size": int(contender.removeprefix("generate-"))})
+            return rivals.generate(spec, settings, folder / "adapter", prompts, stop_ids)
         return ours.generate(run, folder / "adapter", prompts)
     steps = steps_of(spec, data.splits["train"])
     if contender in ("ours", "reference"):

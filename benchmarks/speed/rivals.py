@@ -161,19 +161,48 @@ def merged_model(spec, adapter):
     return PeftModel.from_pretrained(bare_model(spec), adapter).merge_and_unload().eval()
 
 
-def generate(spec, settings, adapter, prompts, stop_ids):
-    model = merged_model(spec, adapter)
+def timed_generation(work):
     free_memory()
     peak_memory(reset=True)
     started = time.perf_counter()
-    outputs = answers(model, settings, prompts, stop_ids)
-    seconds = time.perf_counter() - started
+    outputs = work()
     return {
-        "seconds": seconds,
+        "seconds": time.perf_counter() - started,
         "tokens": sum(map(len, outputs)),
         "peak_memory_bytes": peak_memory(),
         "outputs": outputs,
     }
+
+
+def generate(spec, settings, adapter, prompts, stop_ids):
+    model = merged_model(spec, adapter)
+    return timed_generation(lambda: answers(model, settings, prompts, stop_ids))
+
+
+def ctranslate2(spec, settings, folder, prompts, stop_ids):
+    """It drops the rows that have ended from its batch, so it gets all prompts at once."""
+    from ctranslate2 import Generator
+    from ctranslate2.converters import TransformersConverter
+
+    tokenizer, converted = AutoTokenizer.from_pretrained(spec.model.name), folder / "ctranslate2"
+    if not converted.exists():
+        for part in (merged_model(spec, folder / "adapter"), tokenizer):
+            part.save_pretrained(folder / "merged")
+        TransformersConverter(str(folder / "merged")).convert(str(converted))
+    generator = Generator(str(converted), compute_type="float32", intra_threads=torch.get_num_threads())
+    tokens = [tokenizer.convert_ids_to_tokens(prompt.tolist()) for prompt in prompts]
+
+    def work():
+        results = generator.generate_batch(
+            tokens,
+            max_length=settings.max_new_tokens,
+            end_token=list(stop_ids),
+            return_end_token=True,
+            include_prompt_in_result=False,
+        )
+        return [result.sequences_ids[0] for result in results]
+
+    return timed_generation(work)
 
 
 @torch.inference_mode()

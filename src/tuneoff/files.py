@@ -77,16 +77,17 @@ def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block ends well.
 
     The block makes a file or a folder there. A reader never sees a part of the new content. An old file is
-    replaced atomically, while an old folder is deleted first.
+    replaced atomically, while an old folder is moved aside first, so that nobody sees a part of it either.
     """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+    scratch, old = (path.with_name(f".{uuid.uuid4().hex[:12]}.partial") for _ in range(2))
     try:
         yield scratch
-        if scratch.is_dir():
-            remove(path)
+        if scratch.is_dir() and os.path.lexists(path):
+            rename(path, old)
         rename(scratch, path)
+        remove(old)
     finally:
         # Windows cannot delete a file that the failed block still has mapped. The first error says more.
         with suppress(PermissionError):

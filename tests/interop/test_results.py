@@ -118,12 +118,12 @@ def test_any_name_becomes_a_file_of_its_own_inside_the_folder(tmp_path):
 
 
 def test_a_candidate_with_its_own_prompt_is_written_with_it(tmp_path):
-    listed = [{"name": "a"}, {"name": "b", "data": {"prompt": "Solve: {query}"}}]
+    listed = [{"name": "a"}, {"name": "b", "data": {"prompt": "Solve in \\boxed{}: {query}"}}]
     settings = {"data": {"prompt": "Q: {query}"}, "candidates": listed}
     study = store_study(tmp_path / "study", {"a": [right(1)], "b": [right(2)]}, study=settings)
     runs = [json.loads(file.read_text())["run_info"] for file in write_peft_results(study, out=tmp_path)]
     prompts = {run["experiment_name"]: run["train_config"]["query_template"] for run in runs}
-    assert prompts == {"lora/a": "Q: {query}", "lora/b": "Solve: {query}"}
+    assert prompts == {"lora/a": "Q: {query}", "lora/b": "Solve in \\boxed{{}}: {query}"}
 
 
 @pytest.fixture

@@ -167,6 +167,12 @@ def test_a_metric_that_does_not_suit_a_lone_test_file_is_named(metric, label, me
     assert message in problem.message
 
 
+def test_a_scorer_whose_best_is_zero_rejects_no_reference(write):
+    task = load_task(DataSettings(test=write("a.jsonl", labelled("a", 9))))
+    scorer = write("own.py", "def f(output, reference): return -abs(len(output) - len(reference))")
+    assert not list(audit_examples(task, [get_metric(f"{scorer}:f")]))
+
+
 def test_the_audit_gives_a_scorer_its_rows(write):
     task = load_task(DataSettings(test=write("a.jsonl", labelled("a", 9))))
     scorer = write("own.py", "def f(output, reference, row): return row['text'] != 'a4'")

@@ -1,31 +1,27 @@
-# Route messages sent to a bike-share help desk to one of twelve queues.
+# Turn messages to a bike-share help desk into tickets: a question or a report, and the station that it names.
 # The data is model-written and model-labelled: see README.md beside this file.
 model: HuggingFaceTB/SmolLM2-135M
 
 data:
   train: train.csv
-  validation: validation.csv   # Chooses rates and seeds.
-  test: test.csv               # Decides the verdict, in phrasings that training never shows.
+  validation: validation.csv   # Chooses the learning rates.
+  test: test.csv               # Decides the verdict. No station in it is named in training.
   # {column} stands for a row's value. The model is given the prompt and learns the target.
-  prompt: "{text}\nQueue:"
-  target: " {label}"
-  limit: {validation: 30, test: 120}   # Fixed random samples, to keep the demo short.
+  prompt: "Message: {text}\nTicket:"
+  target: " {kind}, {station}"
 
 metric: exact
 
 train:
-  steps: 25
-  batch_size: 8
+  steps: 40        # One pass over the training rows.
+  batch_size: 4
   lr: auto         # Every candidate gets the same search.
-  eval_every: 15
+  warmup: 0.25     # So short a run needs a long share of it, or its seeds disagree.
+  eval_every: 10
 
-generate:
-  max_new_tokens: 5
-  stop: ["\n"]
+forgetting: {passages: 2}
 
-forgetting: {passages: 3}
+candidates: [lora, ia3]
 
-candidates: [lora, ia3, ln-tuning]
-
-seeds: 3       # One seed cannot tell a better method from a luckier run.
-margin: 0.03   # A difference in accuracy that does not matter.
+seeds: auto    # Three each, and more until the verdict is decided.
+margin: 0.05   # A difference in accuracy that does not matter.

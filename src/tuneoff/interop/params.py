@@ -1,5 +1,6 @@
 """The 20 keys of PEFT's training parameters, to our settings and back."""
 
+import re
 from string import Formatter
 from typing import Any, Literal, Self
 
@@ -10,6 +11,8 @@ from tuneoff.spec.section import Count, NonNegative, Section
 from tuneoff.spec.study import Seed
 
 _WARMUP_SHARE = 0.1
+# In PEFT's template, a brace that is only text is doubled.
+_FIELD_OR_BRACE = re.compile(r"(\{\w+\})|[{}]")
 # What torch's optimizers do when `optimizer_kwargs` replaces the defaults and names no lr.
 TORCH_RATES = {
     "Adadelta": 1.0,
@@ -140,7 +143,7 @@ def training_params(spec: TrainSpec, generate: GenerateSettings, prompt: str | N
         "eval_steps": train.eval_every,
         "compile": train.compile,
         "use_gc": train.activation_checkpointing,
-        "query_template": prompt,
+        "query_template": prompt and _FIELD_OR_BRACE.sub(lambda found: found[1] or 2 * found[0], prompt),
         "seed": spec.seed,
         "grad_norm_clip": train.clip_norm or 0.0,
         "optimizer_type": train.optimizer,

@@ -17,7 +17,7 @@ import numpy as np
 
 from tuneoff.errors import InputError, listed
 from tuneoff.spec.data import SplitName
-from tuneoff.tasks.examples import Completion
+from tuneoff.tasks.examples import Completion, Example
 from tuneoff.tasks.scoring import BUILT_IN_METRICS, Answer, Metric, are_labels, normalise, without_thinking
 from tuneoff.tasks.scoring.choice import FEWEST_ROWS_OF_A_CLASS
 from tuneoff.tasks.scoring.words import words
@@ -312,19 +312,33 @@ def _rejected(task: Task, metric: Metric) -> Iterator[Problem]:
     most = _MOST_REFERENCES_JUDGED if is_quick else _MOST_REFERENCES_JUDGED_SLOWLY
     for name, examples in task.splits.items():
         judged = examples[:: math.ceil(len(examples) / most) or 1]
-        answers = [Answer(each.reference, (each.reference,), _as_json(each.fields)) for each in judged]
         try:
-            scores = metric.scores(answers, task.labels) if answers else []
+            rejected = [each.id for each in _scoring_nothing(judged, metric, task)]
         except InputError as error:
             yield Problem("error", str(error))
             return
-        if rejected := [each.id for each, score in zip(judged, scores, strict=True) if score.score <= 0]:
+        if rejected:
             among = f" of the {len(judged):,} tried" if len(judged) < len(examples) else ""
             yield Problem(
                 "warning",
                 f"The {metric.name} scorer rejects the reference itself in {cite(rejected, name)}{among}. "
                 "Correct them or choose another metric.",
             )
+
+
+def _scoring_nothing(examples: Sequence[Example], metric: Metric, task: Task) -> list[Example]:
+    """A scorer's best may be 0, as a negated distance's is. An empty output then scores less."""
+
+    def scores(examples: Sequence[Example], empty: bool = False) -> list[float]:
+        answers = [
+            Answer("" if empty else each.reference, (each.reference,), _as_json(each.fields))
+            for each in examples
+        ]
+        return [found.score for found in metric.scores(answers, task.labels)] if answers else []
+
+    low = [(each, own) for each, own in zip(examples, scores(examples), strict=True) if own <= 0]
+    floors = scores([each for each, _ in low], empty=True)
+    return [each for (each, own), floor in zip(low, floors, strict=True) if own <= floor]
 
 
 def _as_json(fields: dict[str, Any]) -> Any:

@@ -18,7 +18,7 @@ from tuneoff.store import Result, Timings
 from tuneoff.tasks import Tokenized
 
 # Starting a worker and loading a model take about as long as a forward pass over this many tokens.
-_START_TOKENS = 4000
+_START_TOKENS = 1500
 # The second is tried only if the first loses.
 _FINER_RATES = 1.5
 
@@ -62,9 +62,9 @@ class Durations:
 
     def job(self, spec: JobSpec, test_rows: int | None = None) -> float:
         """A whole job, from the start of its process. A search is taken not to widen."""
-        start = self.timings.start_seconds + self.load_seconds + (self.check_seconds if spec.training else 0)
-        if isinstance(spec, SearchSpec):
-            return start + self._search(spec)
+        start = self.timings.start_seconds + self.load_seconds
+        if isinstance(spec, SearchSpec):  # A candidate's first job checks its backends for all the others.
+            return start + self.check_seconds + self._search(spec)
         if not isinstance(spec, RunSpec):
             return start
         return start + (self._training(spec.training) if spec.training else 0) + self.test(spec, test_rows)
