@@ -138,12 +138,12 @@ def test_no_rate_is_judged_before_warm_up_ends(steps, warmup):
 class Cliff(Bowl):
     """The loss falls by `slope` for each doubling of the rate, up to a cliff, and is ruined beyond."""
 
-    def __init__(self, edge, slope=0.15):
+    def __init__(self, edge, slope=0.15, scale=1):
         super().__init__(edge)
-        self.slope = slope
+        self.slope, self.scale = slope, scale
 
     def measure(self, lr, step):
-        loss = (1 - self.slope) ** math.log2(lr / self.best) if lr <= self.best else 10 + lr
+        loss = self.scale * (1 - self.slope) ** math.log2(lr / self.best) if lr <= self.best else 10 + lr
         return super().measure(lr, step).model_copy(update={"validation_loss": loss})
 
 
@@ -158,9 +158,14 @@ def test_refining_comes_within_an_eighth_of_a_decade_of_the_bottom_of_a_bowl(log
     assert abs(math.log(search(Bowl(math.exp(log_best)), refine=True).lr) - log_best) <= math.log(1.37)
 
 
-@pytest.mark.parametrize(("slope", "chosen"), [(0.01, 3e-3), (0.05, 5.5e-3)])
+@pytest.mark.parametrize(("slope", "chosen"), [(0.01, 3e-3), (0.1, 5.5e-3)])
 def test_a_step_towards_a_cliff_must_clearly_pay(slope, chosen):
     assert search(Cliff(6e-3, slope), refine=True).lr == chosen
+
+
+@pytest.mark.parametrize(("scale", "slope"), [(0.05, 0.5), (8, 0.02)])
+def test_neither_a_large_share_of_a_tiny_loss_pays_nor_a_tiny_share_of_a_large_one(scale, slope):
+    assert search(Cliff(6e-3, slope, scale), refine=True).lr == 3e-3
 
 
 class Erratic(Bowl):

@@ -13,15 +13,17 @@ data:
 metric: exact
 
 train:
-  steps: 40        # One pass over the training rows.
+  steps: 36        # One pass over the training rows.
   batch_size: 4
-  lr: auto         # Every candidate gets the same search.
   warmup: 0.25     # So short a run needs a long share of it, or its seeds disagree.
-  eval_every: 10
+  eval_every: 9
 
 forgetting: {passages: 2}
 
-candidates: [lora, ia3]
+# Each tries its usual learning rate and three times that. The default, `lr: auto`, searches further.
+candidates:
+  - {method: lora, train: {lr: [0.001, 0.003]}}
+  - {method: ia3, train: {lr: [0.01, 0.03]}}
 
 seeds: auto    # Three each, and more until the verdict is decided.
 margin: 0.05   # A difference in accuracy that does not matter.

@@ -16,8 +16,10 @@ _RUNG_SHARES_BEFORE_REFINING = (0.15, 0.3, 0.55)
 _MOST_SHARE_OF_STEPS = 0.6
 # A rate whose loss is this many times the winner's has gone over the cliff.
 _CLIFF = 1.15
-# A whole run stays near its peak rate for longer than a trial, and with other seeds.
-_HANDICAP_NEAR_A_CLIFF = 1.02
+# A whole run stays near its peak rate for longer than a trial, and with other seeds. So a step towards a
+# cliff must gain this share of the loss, and this much: near zero, any share is within a seed's luck.
+_GAIN_NEAR_A_CLIFF = 0.02
+_LEAST_GAIN_NEAR_A_CLIFF = 0.05
 
 
 class Trials(Protocol):
@@ -184,5 +186,7 @@ def _survivors(count: int) -> int:
 
 
 def _handicapped(trial: Trial) -> Trial:
-    loss = trial.validation_loss and trial.validation_loss * _HANDICAP_NEAR_A_CLIFF
-    return trial.model_copy(update={"validation_loss": loss})
+    if (loss := trial.validation_loss) is None:
+        return trial
+    handicap = max(loss * _GAIN_NEAR_A_CLIFF, _LEAST_GAIN_NEAR_A_CLIFF)
+    return trial.model_copy(update={"validation_loss": loss + handicap})
