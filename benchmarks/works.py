@@ -6,12 +6,9 @@ import sys
 from pathlib import Path
 from statistics import median
 
-import yaml
-
 MODEL = {"name": "HuggingFaceTB/SmolLM2-135M", "dtype": "float32"}
-WORKED_STUDY = Path(__file__).parent.parent / "examples/classification.yaml"
-# The search and the forecast are judged on the worked study, with this data and these training settings.
-TUNED = {"clinc-banking": {"steps": 25, "batch_size": 8}, "banking77": {}}
+# The search and the forecast are judged on this data, with these training settings.
+TUNED = {"clinc-banking": {"steps": 25, "batch_size": 8}, "banking77": {"steps": 30, "batch_size": 16}}
 
 
 def data_folder(name):
@@ -40,10 +37,12 @@ def intents(name, *, instructed=False, **limit):
 
 
 def tuned(name):
-    study = yaml.safe_load(WORKED_STUDY.read_text())
-    return study | {
-        "data": intents(name, **study["data"]["limit"]),
-        "train": study["train"] | TUNED[name],
+    return {
+        "model": MODEL,
+        "data": intents(name, validation=120, test=400),
+        "metric": "exact",
+        "train": TUNED[name],
+        "forgetting": {"passages": 3},
         "candidates": ["lora", "ia3", "full"],
         "seeds": 3,
         "keep": "none",

@@ -14,13 +14,14 @@ def spec(steps, **settings):
     ("losses", "schedule", "expected"),
     [
         ([3.0, 2.0, 1.5, 1.49], "cosine", True),
+        ([1.0, 0.1, 0.02, 0.01], "cosine", False),
         ([3.0, 2.0, 1.5, 1.49], "constant", False),
         ([3.0, 2.0, 1.5, 1.3], "constant", True),
         ([3.0, 1.0, 0.99, 0.98], "cosine", False),
         ([3.0, 2.0, 1.0, 1.2], "cosine", False),
         ([1.0, 0.008, 0.004, 0.002], "cosine", False),
     ],
-    ids=["flat by decay", "flat", "falling", "converged", "overfitting", "nothing left to learn"],
+    ids=["flat by decay", "learnt", "flat", "falling", "converged", "overfitting", "nothing left to learn"],
 )
 def test_validations_tell_whether_a_run_was_still_improving(losses, schedule, expected):
     validation = dict(zip((25, 50, 75, 100), losses, strict=True))

@@ -11,6 +11,8 @@ Curve = Mapping[int, float]
 
 # A loss has clearly fallen once it is lower by this share, and by this many nats.
 _CLEAR_SHARE, _CLEAR_NATS = 0.03, 0.01
+# Below this loss there is hardly room for another clear fall.
+_LEARNT_NATS = 2 * _CLEAR_NATS
 _FEWEST_POINTS = 3
 
 
@@ -19,6 +21,8 @@ def still_improving(spec: TrainSpec, validation: Curve, training: Curve, steps_p
 
     A rate that decays to zero flattens any curve, so that part holds the last quarter of the rate's sum.
     """
+    if validation.get(spec.steps, math.inf) < _LEARNT_NATS:
+        return False
     start = spec.steps * (0.75 if spec.train.schedule == "constant" else 0.5)
     before = {step: loss for step, loss in validation.items() if step <= 1.1 * start}
     if max(before, default=0) >= start / 2 and spec.steps in validation:
