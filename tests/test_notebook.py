@@ -11,7 +11,7 @@ from tuneoff.store import StudyFolder
 
 NOTEBOOK = Path(__file__).parent.parent / "examples/notebook.ipynb"
 SHORTER = [
-    *("train.steps=3", "train.lr=1e-3", "seeds=1", "forgetting=false", "baselines=majority"),
+    *("train.steps=3", "train.lr=1e-3", "seeds=1", "forgetting=false", "baselines=tfidf"),
     *("generate.max_new_tokens=3", "data.limit={validation: 4, test: 4}"),
 ]
 # As Jupyter's stop button does, this signals the kernel's whole process group.
@@ -57,8 +57,8 @@ def test_the_notebook_runs_with_tidy_progress_and_an_interrupt_saves(llama, tmp_
     ran = outputs_of("comparison = ")
     panel, table = (each.data for each in ran if "data" in each)
     ended = [line.partition(":")[0] for line in panel["text/plain"].splitlines()]
-    assert ended == ["[1/3] majority", "[2/3] ia3 seed 0", "[3/3] lora-r4 seed 0"]
-    assert "is_a_label</th>" in table["text/html"]
+    assert ended == ["[1/3] tfidf", "[2/3] ia3 seed 0", "[3/3] lora-r4 seed 0"]
+    assert "right_kind</th>" in table["text/html"]
     assert "\x1b" not in "".join(each.get("text", "") for each in ran)
     assert "The back tyre is flat" in outputs_of("tuneoff.predict")[-1].data["text/plain"]
 

@@ -16,6 +16,7 @@ def test_lora_learns_banking_intents_on_the_fast_path(real_data, tmp_path, worke
         "data": files | {"prompt": "{text}\nIntent:", "target": " {label}", "limit": {"validation": 20}},
         "train": {"steps": 40, "batch_size": 8, "lr": 2e-3},
         "candidates": [{"method": "lora", "options": options}],
+        "baselines": ["untrained"],
         "forgetting": {"passages": 2},
         "seeds": 1,
         "backend": "fast",
@@ -36,6 +37,7 @@ def test_a_short_study_runs_on_gsm8k(real_data, tmp_path, workers_here):
         "train": {"steps": 2, "batch_size": 2, "lr": 1e-3},
         "generate": {"max_new_tokens": 24},
         "candidates": ["lora"],
+        "baselines": ["untrained", "tfidf"],
         "forgetting": False,
         "seeds": 1,
     }

@@ -7,7 +7,7 @@ from tuneoff.jobs.execute import execute
 from tuneoff.jobs.monitor import Monitor
 from tuneoff.jobs.train import Validator
 from tuneoff.model import PRESETS
-from tuneoff.store import Checkpoints
+from tuneoff.store import Checkpoints, Search
 from tuneoff.study.rates import Rates
 
 from studies import prepared_run, refusal, write_colours
@@ -78,6 +78,28 @@ def test_rates_take_turns_where_together_they_would_not_fit_a_micro_batch(study,
     searched(study(train={"steps": 5, "lr": [1e-3, 1e-2], "micro_batch_tokens": 16}), tmp_path)
     assert copies == []
     assert "one at a time: together they would not fit" in capsys.readouterr().out
+
+
+def test_rates_take_turns_where_memory_is_short(study, tmp_path, monkeypatch, copies, capsys):
+    monkeypatch.setattr("tuneoff.backends.memory.free_bytes", lambda _: 1_000_000)
+    searched(study(train={"steps": 5, "lr": [1e-3, 1e-2]}), tmp_path)
+    assert copies == []
+    assert "would not fit the free memory" in capsys.readouterr().out
+
+
+def test_a_rate_that_was_dropped_and_is_tried_again_trains_on_its_own(study, tmp_path, monkeypatch, copies):
+    def dropping_and_recalling(bracket, trials, _):
+        for step, rates in zip(bracket.rungs, ([1e-3, 1e-2], [1e-2], [1e-3, 1e-2]), strict=True):
+            trials.expect(rates, step)
+            found = [trials.measure(lr, step) for lr in rates]
+        return Search(trials=found, lr=1e-2)
+
+    settings = study(train={"steps": 20, "lr": [1e-3, 1e-2]})
+    kept = searched(settings, tmp_path / "kept")
+    monkeypatch.setattr("tuneoff.jobs.search.choose_rate", dropping_and_recalling)
+    recalled = searched(settings, tmp_path / "recalled")
+    assert recalled == pytest.approx({key: kept[key] for key in [(1e-3, 15), (1e-2, 15)]}, rel=1e-4)
+    assert copies[15:] == [2] * 4 + [1] * 11
 
 
 def test_rates_go_on_in_turns_when_memory_runs_out_under_them(study, tmp_path, monkeypatch, copies):

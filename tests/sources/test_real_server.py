@@ -54,6 +54,7 @@ def test_a_missing_key_can_be_mended_and_a_prompt_beyond_the_context_cannot(sour
     refused, _ = predict(source(key_env=None), task_of(ROWS))
     assert refused.status == "canceled"
     assert "status 401" in refused.cause
-    too_long, _ = predict(source(), task_of([*ROWS, {"text": "word " * 3000, "label": "a"}]))
+    rows = [*ROWS, {"text": "word " * 3000, "label": "a"}]
+    too_long, _ = predict(source(), task_of(rows), max_new_tokens=3)
     assert too_long.status == "failed"
     assert "context" in too_long.cause

@@ -63,7 +63,7 @@ def assert_alike(folder, alone):
 
 
 @two_devices
-@pytest.mark.slow
+@pytest.mark.full
 def test_ddp_and_fsdp_match_one_process_and_resume_under_a_users_own_torchrun(study, tmp_path):
     # At this rate the validation loss jumps about, so the best weights are not the last.
     best = {"select": "best", "eval_every": 1, "schedule": "constant", "lr": 1.0}

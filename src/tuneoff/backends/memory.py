@@ -26,17 +26,22 @@ _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
 
 
-def affordable_tokens(loaded: LoadedModel, backend: BudgetedLoss, optimizer: str, shards: int = 1) -> int:
+def affordable_tokens(
+    loaded: LoadedModel, backend: BudgetedLoss, optimizer: str, shards: int = 1, copies: int = 1
+) -> int:
     """The most tokens, up to the backend's own budget, that a training pass can hold in the free memory.
 
     Args:
         shards: how many devices will share the layers' weights, their gradients and the optimizer's state.
+        copies: how many copies of the trainable weights will train together.
     """
     few, many = _MEASURED_LENGTHS
     for_few, for_many = (activation_bytes(loaded, length) for length in _MEASURED_LENGTHS)
     per_token = (for_many - for_few) / (many - few)
     trained = sum(weight.numel() for weight in loaded.trainable.values())
-    state = trained * torch.float32.itemsize * (1 + _STATES_PER_WEIGHT.get(optimizer, 2)) / shards
+    # A copy exists twice: for its optimizer, and stacked with the others for the pass.
+    per_weight = 1 + _STATES_PER_WEIGHT.get(optimizer, 2) + (2 if copies > 1 else 0)
+    state = trained * torch.float32.itemsize * per_weight * copies / shards
     sharded_away = sum(w.nbytes for layer in loaded.layers for w in layer.parameters()) * (1 - 1 / shards)
     room = free_bytes(loaded.device) + sharded_away - state - (for_few - few * per_token)
 

@@ -5,11 +5,13 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from statistics import fmean
 
+from tuneoff.backends import affordable_tokens, probing
 from tuneoff.backends.joint import JointLoss
 from tuneoff.backends.packing import prefix_order, shared_lengths
 from tuneoff.files import remove
 from tuneoff.jobs.resuming import ResumableTrainer, latest_checkpoint
 from tuneoff.jobs.runtime import Runtime
+from tuneoff.jobs.train import heaviest_step
 from tuneoff.model.examples import Ids, step_order
 from tuneoff.model.faults import describe
 from tuneoff.store import Progress
@@ -40,7 +42,8 @@ class Cohort:
             self._trainer = ResumableTrainer(joint, self._checkpoints, runtime.monitor)
 
     def expect(self, rates: Sequence[float], step: int) -> None:
-        self._groups[step] = [lr for lr in rates if lr in self._rates]
+        members = next(reversed(self._groups.values()), self._rates)  # One that left comes back on its own.
+        self._groups[step] = [lr for lr in rates if lr in members]
 
     def group(self, step: int) -> list[float]:
         """The rates that train up to this step together."""
@@ -87,12 +90,18 @@ def _joint_backend(runtime: Runtime, copies: int) -> JointLoss | str:
     """Together the copies keep to one micro-batch. Steps that fill one anyway would gain nothing."""
     if runtime.dist.size > 1:
         return "several processes share the steps"
-    spec, split = runtime.training, runtime.tokens.splits["train"]
-    order = step_order(split.lengths, spec.train.batch_size, spec.seed, spec.train.bucket_factor)
+    loaded, single, split = runtime.loaded, runtime.loss_backend.path, runtime.tokens.splits["train"]
+    settings = runtime.settings
+    order = step_order(split.lengths, settings.batch_size, runtime.training.seed, settings.bucket_factor)
     typical = fmean(_packed_tokens(list(map(split.tokens, step))) for step in islice(order, _STEPS_SURVEYED))
-    if copies * max(typical, int(split.lengths.max())) > runtime.loss_backend.path.micro_batch_tokens:
+    if copies * max(typical, int(split.lengths.max())) > single.micro_batch_tokens:
         return "together they would not fit a micro-batch"
-    return runtime.joint_loss_backend()
+    if isinstance(joint := runtime.joint_loss_backend(), str):
+        return joint
+    with probing(loaded):  # On a CPU, running out of memory would kill the process.
+        affordable = affordable_tokens(loaded, single, settings.optimizer, copies=copies)
+    needed = min(copies * heaviest_step(runtime), single.micro_batch_tokens)
+    return joint if needed <= affordable else "together they would not fit the free memory"
 
 
 def _packed_tokens(sequences: list[Ids]) -> int:

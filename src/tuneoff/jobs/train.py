@@ -161,13 +161,17 @@ def fit_micro_batches(runtime: Runtime) -> None:
     with runtime.monitor.phase("check"), probing(runtime.loaded):
         shards = runtime.dist.size if runtime.is_sharded else 1
         tokens = affordable_tokens(runtime.loaded, loss.path, settings.optimizer, shards)
-    heaviest = int(np.sort(runtime.tokens.splits["train"].lengths)[-settings.batch_size :].sum())
-    if tokens < min(loss.path.micro_batch_tokens, heaviest):
+    if tokens < min(loss.path.micro_batch_tokens, heaviest_step(runtime)):
         tokens = max(tokens, _FEWEST_PLANNED_TOKENS)
         loss.path = loss.path.within(tokens)
         runtime.monitor.note_shortage(
             f"Micro-batches were kept to {tokens:,} tokens, to fit the free memory."
         )
+
+
+def heaviest_step(runtime: Runtime) -> int:
+    """The most tokens that a step can have."""
+    return int(np.sort(runtime.tokens.splits["train"].lengths)[-runtime.settings.batch_size :].sum())
 
 
 def make_trainer(runtime: Runtime, spec: TrainSpec) -> Trainer:

@@ -42,7 +42,7 @@ def workers_on(node):
     return workers_of(node.all_processes["raylet"][0].process)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(study, cluster, tmp_path, workers_here):
     (package := tmp_path / "scorers").mkdir()
     (package / "__init__.py").touch()
