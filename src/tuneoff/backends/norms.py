@@ -1,7 +1,6 @@
 """RMSNorm as one CUDA kernel. transformers spells it out as eight, most of them on float32 copies."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tuneoff.model.loaded import LoadedModel
-from tuneoff.model.patching import patch_forward
+from tuneoff.model.patching import patch_forwards
 
 
 def has_fused_norms(loaded: LoadedModel) -> bool:
@@ -26,13 +25,9 @@ def fusable_norms(loaded: LoadedModel) -> list[Any]:
     ]
 
 
-@contextmanager
-def fused(norms: list[Any]) -> Iterator[None]:
+def fused(norms: list[Any]) -> AbstractContextManager[None]:
     """Run these norms as one kernel. Keep it open through backward, which may recompute layers."""
-    with ExitStack() as restore:
-        for norm in norms:
-            restore.enter_context(patch_forward(norm, partial(_rms_norm, norm)))
-        yield
+    return patch_forwards(norms, lambda norm: partial(_rms_norm, norm))
 
 
 def _rms_norm(norm: Any, states: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """On an x86 CPU, oneDNN's kernel for the products at which torch's usual one is slow."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from tuneoff.model.loaded import LoadedModel
-from tuneoff.model.patching import patch_forward
+from tuneoff.model.patching import patch_forwards
 from tuneoff.toolkit import device_name
 
 _TYPICAL_ROWS = 64
@@ -26,17 +26,13 @@ def prepackable_layers(loaded: LoadedModel) -> list[Any]:
     return [layer for layer in layers if layer.weight.dtype == torch.float32 and layer.weight.numel()]
 
 
-@contextmanager
-def prepacked(layers: list[Any]) -> Iterator[None]:
+def prepacked(layers: list[Any]) -> AbstractContextManager[None]:
     """Run these layers on prepacked weights. Meanwhile they take no gradient, and must not change.
 
     A plain product lays the weights out on every call, which for the few rows of a generation's pass
     costs nearly as much as the product itself.
     """
-    with ExitStack() as restore:
-        for layer in layers:
-            restore.enter_context(patch_forward(layer, _prepacked_forward(layer)))
-        yield
+    return patch_forwards(layers, _prepacked_forward)
 
 
 def _prepacked_forward(layer: Any) -> Callable[[Tensor], Tensor]:
@@ -64,13 +60,9 @@ def _mkl_is_slow() -> bool:
     return torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in device_name("cpu")
 
 
-@contextmanager
-def through_onednn(layers: list[Any]) -> Iterator[None]:
+def through_onednn(layers: list[Any]) -> AbstractContextManager[None]:
     """Run these layers through oneDNN. Keep it open through backward, which may recompute them."""
-    with ExitStack() as restore:
-        for layer in layers:
-            restore.enter_context(patch_forward(layer, partial(_trainable_forward, layer)))
-        yield
+    return patch_forwards(layers, lambda layer: partial(_trainable_forward, layer))
 
 
 def _trainable_forward(layer: Any, inputs: Tensor) -> Tensor:

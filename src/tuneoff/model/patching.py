@@ -1,7 +1,7 @@
 """Replace a module's `forward` for the length of a block."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from torch import nn
@@ -18,6 +18,15 @@ def patch_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[No
         del module.forward
         if own is not None:
             module.forward = own
+
+
+@contextmanager
+def patch_forwards(modules: Iterable[Any], forward_of: Callable[[Any], Callable[..., Any]]) -> Iterator[None]:
+    """Within the block, calls of each module go to what `forward_of` makes for it."""
+    with ExitStack() as restore:
+        for module in modules:
+            restore.enter_context(patch_forward(module, forward_of(module)))
+        yield
 
 
 def returning(module: nn.Module, output: Any) -> AbstractContextManager[None]:
