@@ -173,6 +173,12 @@ def test_a_scorer_whose_best_is_zero_rejects_no_reference(write):
     assert not list(audit_examples(task, [get_metric(f"{scorer}:f")]))
 
 
+def test_a_scorer_that_raises_at_an_empty_output_is_no_error(write):
+    task = load_task(DataSettings(test=write("a.jsonl", labelled("a", 9, str))))
+    scorer = write("own.py", "def f(output, reference): return -abs(float(output) - float(reference))")
+    assert [each.level for each in audit_examples(task, [get_metric(f"{scorer}:f")])] == ["warning"]
+
+
 def test_the_audit_gives_a_scorer_its_rows(write):
     task = load_task(DataSettings(test=write("a.jsonl", labelled("a", 9))))
     scorer = write("own.py", "def f(output, reference, row): return row['text'] != 'a4'")

@@ -337,7 +337,10 @@ def _scoring_nothing(examples: Sequence[Example], metric: Metric, task: Task) ->
         return [found.score for found in metric.scores(answers, task.labels)] if answers else []
 
     low = [(each, own) for each, own in zip(examples, scores(examples), strict=True) if own <= 0]
-    floors = scores([each for each, _ in low], empty=True)
+    try:
+        floors = scores([each for each, _ in low], empty=True)
+    except InputError:  # The empty output is ours, so a scorer that cannot take it must not stop the study.
+        floors = [0.0] * len(low)
     return [each for (each, own), floor in zip(low, floors, strict=True) if own <= floor]
 
 
