@@ -17,8 +17,15 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs the kernel's h
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
+def block(mib, device="cpu"):
+    """On a CPU it has a mapping of its own. In a gap that earlier tests left in the heap, it would stay."""
+    if device != "cpu":
+        return torch.ones(mib * MIB, dtype=torch.uint8, device=device)
+    return torch.frombuffer(mmap.mmap(-1, mib * MIB), dtype=torch.uint8).fill_(1)
+
+
 def spike(mib, device="cpu"):
-    torch.ones(mib * MIB, dtype=torch.uint8, device=device)
+    block(mib, device)
 
 
 @pytest.mark.parametrize("device", [pytest.param("cpu", marks=linux), pytest.param("cuda", marks=cuda)])
@@ -79,7 +86,7 @@ def test_sampling_finds_a_peak_that_has_passed_and_forgets_it_on_reset():
     process = psutil.Process()
     meter = SampledMeter(lambda: process.memory_info().rss)
     start = meter.memory().peak_bytes
-    held = torch.ones(100 * MIB, dtype=torch.uint8)
+    held = block(100)
     time.sleep(0.2)
     del held
     assert meter.memory().peak_bytes > start + 80 * MIB
