@@ -15,7 +15,7 @@ metric: exact
 train:
   steps: 36        # One pass over the training rows.
   batch_size: 4
-  warmup: 0.25     # So short a run needs a long share of it, or its seeds disagree.
+  warmup: 0.25     # A gentle start, since so short a run has no time to recover.
   eval_every: 9
 
 forgetting: {passages: 2}
