@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
@@ -20,7 +21,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.study import instructed_study
-from benchmarks.works import MODEL, data_folder, intents, spread
+from benchmarks.works import MODEL, data_folder, intents, spread, wall_seconds
+from tuneoff.store import JobFolder
 
 ROOT = Path(__file__).parent.parent
 PASSAGES = 25
@@ -84,8 +86,20 @@ def run(work, source):
         started = time.perf_counter()
         printed = subprocess.check_output(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(source)})
         seconds, candidates = time.perf_counter() - started, json.loads(printed)["candidates"]
+        print(f"{source}: {seconds:.0f} s, of which {phases(folder / 'out')}", file=sys.stderr)
     scores = {candidate["name"]: candidate["score"] for candidate in candidates}
     return candidates[0]["test_seconds"] if work.only_generation else seconds, scores
+
+
+def phases(out):
+    """Where a study's time went. A search's steps are in no phase, so searches count as a whole."""
+    seconds = Counter()
+    for job in map(JobFolder, (out / "runs").iterdir()):
+        if "-search-" in job.path.name:
+            seconds["searches"] += wall_seconds(job)
+        else:
+            seconds.update({name: phase.seconds or 0 for name, phase in job.read_result().phases.items()})
+    return ", ".join(f"{name} {total:.1f}" for name, total in seconds.most_common())
 
 
 def judge(work, released, rounds):
