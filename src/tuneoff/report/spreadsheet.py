@@ -3,14 +3,13 @@
 import csv
 import io
 import math
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 from tuneoff.compare import CandidateSummary, Comparison
 from tuneoff.report.document import Document
 from tuneoff.report.race import dropped_after
 from tuneoff.report.table import is_baseline, other_metrics, ranked
-from tuneoff.report.text import one_line
+from tuneoff.report.text import inert, one_line
 
 Cell = str | float | None
 
@@ -19,17 +18,15 @@ _MEASURES = (
     *("tokens_per_second", "test_seconds", "total_parameters", "unparsed", "cut_off"),
 )
 _DESCRIPTIONS = ("model", "training_rows", "examples_seen", "training_digest", "seconds_per_answer")
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def render_csv(document: Document) -> str:
     rows = list(_rows(document))
     columns = list(dict.fromkeys(key for row in rows for key in row)) or ["name"]
     text = io.StringIO()
-    # Quoted, or a spreadsheet that splits on semicolons could find a formula in the middle of a cell.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(_written, columns))
+    writer.writerows([_written(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 
 
@@ -80,10 +77,7 @@ def _scores(summary: CandidateSummary, metrics: Sequence[str]) -> dict[str, Cell
     }
 
 
-def _inert(cell: Cell) -> Cell:
-    if not isinstance(cell, str):
-        return cell if cell is None or math.isfinite(cell) else None
-    text = one_line(cell)
-    # Some spreadsheets also take the full-width signs, and some skip blanks first.
-    start = unicodedata.normalize("NFKC", text).lstrip(" \ufeff\u200b")
-    return f"'{text}" if start.startswith(_FORMULA_STARTS) else text
+def _written(cell: Cell) -> Cell:
+    if isinstance(cell, str):
+        return inert(one_line(cell))
+    return cell if cell is None or math.isfinite(cell) else None

@@ -1,9 +1,12 @@
 """Names and figures as people read them."""
 
 import re
+import unicodedata
 
 # Control characters, and those that reorder what follows them.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Some spreadsheets skip blanks first.
+_FORMULA = re.compile(r"[\s\ufeff\u200b]*[-+=@]")
 
 
 def printable(text: str) -> str:
@@ -14,6 +17,14 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Printable text on one line, for a name or a note in which a break could pass for another row."""
     return printable(text).replace("\n", "\\n")
+
+
+def inert(cell: str) -> str:
+    """A cell of a CSV file, after an apostrophe if a spreadsheet would run it.
+
+    Write it in quotes, or a spreadsheet that splits on semicolons could find a formula in its middle.
+    """
+    return f"'{cell}" if _FORMULA.match(unicodedata.normalize("NFKC", cell)) else cell
 
 
 def format_count(count: int) -> str:

@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,11 +11,12 @@ from typing import Any, TextIO
 
 from tuneoff.errors import InputError
 from tuneoff.files import StrPath, replacing
+from tuneoff.report.text import inert
 from tuneoff.tasks.reading import Row, fold
 
 Table = list[dict[str, Any]]
 
-_FORMULA = re.compile(r"[\s\ufeff\u200b]*+(?![-+][\d.]+\s*\Z)[-+=@]")
+_SIGNED_NUMBER = re.compile(r"\s*[-+][\d.]+\s*")
 
 
 @contextmanager
@@ -54,17 +54,15 @@ def _cells(row: Row, output: str) -> dict[str, Any]:
 
 def _write_delimited(table: Table, file: TextIO, delimiter: str) -> None:
     columns = [*dict.fromkeys(name for row in table for name in row if name != "output"), "output"]
-    # Quoted, or a spreadsheet that splits on semicolons could find a formula in the middle of a cell.
     writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(name)) for name in columns] for row in table)
+    writer.writerow(map(inert, columns))
+    writer.writerows([_written(row.get(name)) for name in columns] for row in table)
 
 
-def _inert(value: Any) -> str:
-    """A cell's text, after an apostrophe if a spreadsheet would run it. A signed number stays one."""
+def _written(value: Any) -> str:
     value = _plain(value)
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return f"'{text}" if _FORMULA.match(unicodedata.normalize("NFKC", text)) else text
+    return text if _SIGNED_NUMBER.fullmatch(text) else inert(text)
 
 
 def _plain(value: Any) -> Any:
