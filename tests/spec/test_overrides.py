@@ -86,6 +86,20 @@ def test_a_path_is_looked_for_beside_the_study_and_then_in_the_working_folder(tm
     assert (data.train.path, data.test.path) == (str(tmp_path / "there/both.csv"), str(tmp_path / "here.csv"))
 
 
+def test_adapters_outputs_and_scorers_are_looked_for_in_the_working_folder_too(tmp_path, monkeypatch):
+    for name in ("there", "mine"):
+        (tmp_path / name).mkdir()
+    for name in ("answers.csv", "judge.py"):
+        (tmp_path / name).touch()
+    (tmp_path / "there/study.yaml").write_text("model: m\ndata: {train: a}")
+    monkeypatch.chdir(tmp_path)
+    overrides = ["candidates=[{adapter: mine}, {outputs: answers.csv}]", "metric=[judge.py:score, exact]"]
+    study = load_study("there/study.yaml", overrides)
+    assert study.candidates[0].adapter == str(tmp_path / "mine")
+    assert [each.path for each in study.candidates[1].outputs] == [str(tmp_path / "answers.csv")]
+    assert study.metric == (f"{tmp_path / 'judge.py'}:score", "exact")
+
+
 def test_a_columns_name_is_not_taken_for_a_folder_of_that_name(tmp_path, monkeypatch):
     for name in ("there", "content"):
         (tmp_path / name).mkdir()

@@ -20,6 +20,7 @@ _SHORTHANDS = {
     "validation": "path",
     "test": "path",
 }
+_PATH_KEYS = (*_SHORTHANDS, "path", "adapter", "outputs")
 # What describes one model or file, and so does not pass to the one that is set in its place.
 _OWN_KEYS = ("revision", "trust_remote_code", "columns", "encoding", "sheet", "first")
 _TEXT_KEYS = ("prompt", "target", "system", "prefix_text", "revision")
@@ -43,13 +44,25 @@ def _apply(written: dict[str, Any], override: str, folder: Path) -> Any:
         raise InputError(f"--set {override!r:.100} should look like train.steps=100.")
     origin = f"--set {dotted}"
     value = parse_yaml(text, origin) if "grid" in keys else _value(keys[-1], text, origin)
-    names_a_file = keys[-1] in (*_SHORTHANDS, "path") or keys[-2:] == ["model", "name"]
-    if isinstance(value, str) and names_a_file and "columns" not in keys:
-        value = _typed_path(value, folder)
+    value = _with_typed_paths(value, keys, folder)
     if keys[0] == "candidates":
         listed = written.get("candidates", list(DEFAULT_CANDIDATES))
         written = written | {"candidates": [listed] if isinstance(listed, str) else listed}
     return _assign(written, keys, value, parent="")
+
+
+def _with_typed_paths(value: Any, keys: list[str], folder: Path) -> Any:
+    """The value for these keys, with each file that it names as `_typed_path` finds it."""
+    if isinstance(value, list):
+        return [_with_typed_paths(item, keys, folder) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_typed_paths(item, [*keys, key], folder) for key, item in value.items()}
+    if not isinstance(value, str) or {"columns", "options", "endpoint"} & set(keys):
+        return value
+    if keys == ["metric"]:
+        file, colon, function = value.rpartition(":")
+        return _typed_path(file, folder) + colon + function if file.endswith(".py") else value
+    return _typed_path(value, folder) if keys[-1] in _PATH_KEYS or keys[-2:] == ["model", "name"] else value
 
 
 def _typed_path(path: str, folder: Path) -> str:
