@@ -237,6 +237,17 @@ def test_a_saved_data_set_gives_each_split_its_own_rows_with_labels_by_name(tmp_
         assert pairs(load_whole(path)) == [("test\nLabel:", "good")]
 
 
+def test_a_list_of_class_labels_gets_their_names(tmp_path, load_whole):
+    from datasets import ClassLabel, Dataset, Features, Sequence, Value
+
+    features = Features({"text": Value("string"), "labels": Sequence(ClassLabel(names=["joy", "fear"]))})
+    Dataset.from_dict({"text": ["a", "b"], "labels": [[1, 0], []]}, features).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    task = load_whole(tmp_path / "a.parquet", prompt="{text}", target="{labels|json}")
+    assert pairs(task) == [("a", '["fear", "joy"]'), ("b", "[]")]
+
+
 @pytest.mark.parametrize(
     ("content", "passages"),
     [

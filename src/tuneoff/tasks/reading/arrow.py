@@ -1,6 +1,6 @@
 """Parquet files, and folders saved by `datasets`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from tuneoff.errors import InputError
@@ -52,17 +52,20 @@ def name_records(
     origin: str, records: Iterable[dict[str, Any]], features: Mapping[str, Any] | None
 ) -> Iterator[Row]:
     """Rows with class labels by name, since a language model can make nothing of their numbers."""
-    labels = {
-        column: dict(enumerate(feature.names))
-        for column, feature in (features or {}).items()
-        if hasattr(feature, "names")
-    }
+    namers = {column: _namer(feature) for column, feature in (features or {}).items()}
     for number, record in enumerate(records, start=1):
-        values = [
-            labels[column].get(value) if column in labels else _without_gaps(value)
-            for column, value in record.items()
-        ]
+        values = [namers.get(column, _without_gaps)(value) for column, value in record.items()]
         yield Row(f"{origin}, row {number}", tuple(record), values)
+
+
+def _namer(feature: Any) -> Callable[[Any], Any]:
+    """What reads a value of this feature: a class label, a list of them, or anything else."""
+    if hasattr(feature, "names"):
+        return dict(enumerate(feature.names)).get
+    if hasattr(member := getattr(feature, "feature", None), "names"):
+        name = _namer(member)
+        return lambda numbers: numbers and list(map(name, numbers))
+    return _without_gaps
 
 
 def _without_gaps(value: Any) -> Any:
