@@ -178,6 +178,16 @@ def test_every_class_of_three_rows_is_in_every_split(limit, write):
     assert all({each.reference for each in examples} == set(counts) for examples in task.splits.values())
 
 
+def test_a_class_is_in_every_split_whatever_reasoning_comes_before_it(write):
+    labels = [*"aaabbbccc", *"d" * 200]
+    reasoned = [
+        {"prompt": f"row {at}", "completion": f"<think>step {at}</think>{label}"}
+        for at, label in enumerate(labels)
+    ]
+    task = load_task(DataSettings(train=write("a.jsonl", reasoned)))
+    assert all({each.reference[-1] for each in examples} == set("abcd") for examples in task.splits.values())
+
+
 @pytest.mark.parametrize(
     ("holdout", "expected"),
     [

@@ -14,8 +14,7 @@ from sklearn.svm import LinearSVC
 
 from tuneoff.tasks import Example, PromptFormat, Task
 from tuneoff.tasks.examples import Chat
-from tuneoff.tasks.splits import sample
-from tuneoff.tasks.task import answer_of
+from tuneoff.tasks.splits import answer_of, sample
 
 Predictor = Callable[[Sequence[Example]], list[str]]
 

@@ -21,9 +21,9 @@ from tuneoff.tasks.examples import Completion, Example
 from tuneoff.tasks.scoring import BUILT_IN_METRICS, Answer, Metric, are_labels, normalise, without_thinking
 from tuneoff.tasks.scoring.choice import FEWEST_ROWS_OF_A_CLASS
 from tuneoff.tasks.scoring.words import words
-from tuneoff.tasks.splits import duplicate_keys, text_key
+from tuneoff.tasks.splits import answer_of, duplicate_keys, text_key
 from tuneoff.tasks.target_leak import leaks_target
-from tuneoff.tasks.task import HELD_OUT, SPLITS, Task, answer_of, cite
+from tuneoff.tasks.task import HELD_OUT, SPLITS, Task, cite
 from tuneoff.tasks.tokens import Tokenized, TokenizedSplit, decode, decode_output
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import accumulate, count
 
 from tuneoff.tasks.examples import Chat, Completion, Example, Filled
-from tuneoff.tasks.splits import text_key
-from tuneoff.tasks.task import Task, answer_of
+from tuneoff.tasks.splits import answer_of, text_key
+from tuneoff.tasks.task import Task
 
 MOST_SHOTS = 1000
 DEFAULT_SHOT_TOKENS = 2048

@@ -10,6 +10,7 @@ from tuneoff.spec.data import SplitName
 from tuneoff.tasks.examples import Example
 from tuneoff.tasks.related import clusters
 from tuneoff.tasks.scoring.choice import FEWEST_ROWS_OF_A_CLASS, are_labels
+from tuneoff.tasks.scoring.reasoning import without_thinking
 
 DEFAULT_SHARE = 0.1
 MOST_DEFAULT_ROWS: dict[SplitName, int] = {"test": 2000, "validation": 1000}
@@ -19,6 +20,11 @@ def text_key(text: str) -> bytes:
     """A hash, the same for texts that differ only in letter case, spacing and Unicode form."""
     folded = " ".join(unicodedata.normalize("NFC", text).casefold().split())
     return hashlib.blake2b(folded.encode(), digest_size=12).digest()
+
+
+def answer_of(example: Example) -> str:
+    """An example's reference, without any reasoning before it."""
+    return without_thinking(example.reference).strip()
 
 
 def duplicate_keys(examples: Sequence[Example]) -> list[bytes]:
@@ -37,7 +43,7 @@ def hold_out(
     Related examples stay on one side, and every class that has enough examples is on each.
     """
     sizes = {split: _size(size, len(examples), split) for split, size in wanted.items()}
-    keys, labels = duplicate_keys(examples), [example.reference for example in examples]
+    keys, labels = duplicate_keys(examples), list(map(answer_of, examples))
     cluster_keys = _least(keys, clusters(examples))
     if (distinct := len(set(cluster_keys))) <= len(sizes):
         raise InputError(
@@ -53,7 +59,7 @@ def hold_out(
     classes = _classes(cluster_keys, labels, len(sizes) + 1)
 
     # A plain stratified draw is the most representative, so it stands wherever it is sound.
-    homes = _assign(keys, labels, sizes, {})
+    homes = _assign(keys, [example.reference for example in examples], sizes, {})
     covered = Counter(label for label, _ in set(zip(labels, homes, strict=True)))
     if len(set(zip(cluster_keys, homes, strict=True))) > distinct or any(
         covered[label] <= len(sizes) for label in classes

@@ -18,9 +18,8 @@ from tuneoff.tasks.prompt_format import PromptFormat
 from tuneoff.tasks.reading import describe_source
 from tuneoff.tasks.related import repeats
 from tuneoff.tasks.scoring import are_labels, choose_metric
-from tuneoff.tasks.scoring.reasoning import without_thinking
 from tuneoff.tasks.source import LoadedSource, load_sources
-from tuneoff.tasks.splits import MOST_DEFAULT_ROWS, hold_out, sample
+from tuneoff.tasks.splits import MOST_DEFAULT_ROWS, answer_of, hold_out, sample
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 HELD_OUT: tuple[SplitName, ...] = ("test", "validation")
@@ -145,11 +144,6 @@ def _labels(train: Sequence[Example], sources: Iterable[LoadedSource]) -> tuple[
     if not are_labels([answer_of(example) for example in train]):
         return ()
     return tuple(sorted({answer_of(example) for source in sources for example in source.examples}))
-
-
-def answer_of(example: Example) -> str:
-    """An example's reference, without any reasoning before it."""
-    return without_thinking(example.reference).strip()
 
 
 def _without_overlap(given: Splits, data: DataSettings) -> tuple[Splits, list[str]]:
