@@ -124,6 +124,17 @@ def test_63_candidates_fit_a_phone_in_the_dark(browser, tmp_path):
         assert brightness() > 200
 
 
+def test_a_table_says_that_it_scrolls_only_while_it_does(browser, tmp_path):
+    with opened(browser, write_report(raced(tmp_path), out=tmp_path / "r.html"), viewport=PHONE) as page:
+        hint = page.locator("#scores .hint")
+        hint.wait_for(state="visible")
+        page.set_viewport_size({"width": 1600, "height": 900})
+        hint.wait_for(state="hidden")
+        assert not page.evaluate(
+            "(e => e.scrollWidth > e.clientWidth)(document.querySelector('#scores .scroll'))"
+        )
+
+
 def test_the_first_screen_of_a_phone_holds_all_four_answers(browser, tmp_path):
     with opened(browser, write_report(raced(tmp_path), out=tmp_path / "r.html"), viewport=PHONE) as page:
         box = page.locator(".findings").bounding_box()

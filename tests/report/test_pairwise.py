@@ -36,6 +36,7 @@ def test_wrong_unparsed_and_cut_off_answers_are_told_apart(tmp_path):
     assert "| b | 4 (2 wrong, 1 unparsed, 1 cut off) | 1 (1 wrong) | +0.500" in text
     assert "| 5 (lost) | r | a 5 (wrong) | b 5 (right) |" in text
     assert "| b | 33% | 33% | 17% | 17% |" in text
+    assert "b: 33% of the outputs held no answer. For labels, generate.constrain rules that out." in text
 
 
 def test_an_item_is_gained_on_its_mean_over_seeds_and_shows_the_seeds_that_differ(tmp_path):

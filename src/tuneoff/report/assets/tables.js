@@ -31,6 +31,8 @@ function startRanking(card) {
       refresh();
     });
   }
+  const scroll = card.querySelector(".scroll");
+  new ResizeObserver(() => (card.querySelector(".hint").hidden = scroll.scrollWidth <= scroll.clientWidth)).observe(scroll);
   filter?.addEventListener("input", refresh);
   card.querySelector(".more").addEventListener("click", refresh);
   refresh();
