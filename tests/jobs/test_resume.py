@@ -150,8 +150,8 @@ def test_a_search_that_is_cut_off_again_and_again_decides_the_same(study, tmp_pa
     settings = study(candidates=[method], train={"steps": 20, "lr": "auto", "checkpoint_every": 3})
     expected = execute(prepared_run(settings, tmp_path / "unbroken", search=True))
     folder = prepared_run(settings, tmp_path / "broken", search=True)
-    attempts = [cut_off(folder, monkeypatch, after_steps=11)]
+    attempts = [cut_off(folder, monkeypatch, after_steps=7)]
     while attempts[-1] is None:
-        attempts.append(cut_off(folder, monkeypatch, after_steps=11))
+        attempts.append(cut_off(folder, monkeypatch, after_steps=7))
     assert len(attempts) > 3
     assert attempts[-1].search == expected.search
