@@ -8,6 +8,7 @@ from tuneoff.spec import JobSpec, MetricRef, RunSpec, Stage
 from tuneoff.store import Items, JobFolder, Prediction, Result, StudyFolder
 from tuneoff.tasks import Metric, get_metric
 from tuneoff.tasks.scoring import Answer, Score, without_thinking
+from tuneoff.tasks.scoring.choice import LABEL_METRICS
 from tuneoff.tasks.scoring.corpus import CORPUS_METRICS, corpus_score
 from tuneoff.tasks.scoring.custom import handed_over
 from tuneoff.tasks.scoring.structure import is_json
@@ -48,7 +49,7 @@ def recovered_labels(run: JobFolder, metric: Metric) -> tuple[str, ...]:
     rows = run.read_predictions()
     parsed = {without_thinking(row.output or "").strip() for row in rows if row.parsed}
     # An array counts as parsed if only one of its members is real.
-    if run.read_run_spec().metric.name in ("exact", "macro-f1") and not any(map(is_json, parsed)):
+    if run.read_run_spec().metric.name in LABEL_METRICS and not any(map(is_json, parsed)):
         return tuple(sorted(parsed.union(row.reference for row in rows)))
     if metric.name == "macro-f1":
         raise InputError(

@@ -13,6 +13,7 @@ from tuneoff.report.text import clipped
 from tuneoff.store import StudyFolder
 from tuneoff.tasks.scoring import Answer, are_labels
 from tuneoff.tasks.scoring.breakdown import Tally, class_results, field_results
+from tuneoff.tasks.scoring.choice import LABEL_METRICS
 
 UNPARSED = "(unparsed)"
 _OTHERS = "(other classes)"
@@ -91,7 +92,7 @@ def _of_classes(shown: Sequence[Answers], seeds: int, comparison: Comparison) ->
             confusion.update(result.confusion)
         found.append(_mean(each.name, [result.classes for result in results], confusion))
     # Another scorer may find labels where this strict reading finds none, as in "The answer is yes".
-    is_strict = comparison.metric in ("exact", "macro-f1")
+    is_strict = comparison.metric in LABEL_METRICS
     return Breakdowns("class", found) if is_strict or any(part.f1 for part in found[0].parts) else None
 
 

@@ -7,9 +7,9 @@ from typing import Literal
 from tuneoff.compare import Comparison
 from tuneoff.errors import listed
 from tuneoff.report.table import has_other_data, ranked
+from tuneoff.tasks.scoring.choice import LABEL_METRICS
 
 _NOTABLE_SHARE = 0.05
-_OF_LABELS = ("exact", "macro-f1")
 _JOBS = {"train": "trained", "generate": "generated"}
 _FORGONE = {
     "float16": "in float32",
@@ -35,8 +35,9 @@ def caveats_of(comparison: Comparison) -> Iterator[Caveat]:
     for names, text in _shared(fallbacks):
         yield Caveat("fallback", f"{names} {text}")
     for row in rows:
-        could_be_held = comparison.metric in _OF_LABELS and row.kind == "trained"
-        unparsed = "held no answer" + ". For labels, generate.constrain rules that out" * could_be_held
+        unparsed = "held no answer"
+        if comparison.metric in LABEL_METRICS and row.kind == "trained":
+            unparsed += ". For labels, generate.constrain rules that out"
         shares = {unparsed: row.unparsed, "were cut off by the length limit": row.cut_off}
         for outcome, share in shares.items():
             if share and share >= _NOTABLE_SHARE and row.kind != "untrained":

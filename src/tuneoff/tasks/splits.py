@@ -59,6 +59,7 @@ def hold_out(
     classes = _classes(cluster_keys, labels, len(sizes) + 1)
 
     # A plain stratified draw is the most representative, so it stands wherever it is sound.
+    # It goes by whole references, reasoning included, or stored studies would get other splits.
     homes = _assign(keys, [example.reference for example in examples], sizes, {})
     covered = Counter(label for label, _ in set(zip(labels, homes, strict=True)))
     if len(set(zip(cluster_keys, homes, strict=True))) > distinct or any(

@@ -14,6 +14,7 @@ from tuneoff.tasks.scoring.reasoning import without_thinking
 from tuneoff.tasks.scoring.structure import array_members, fields_of, is_json
 from tuneoff.tasks.scoring.words import words
 
+LABEL_METRICS = ("exact", "macro-f1")
 FEWEST_ROWS_OF_A_CLASS = 3
 
 _SAMPLE_ROWS = 2000
