@@ -86,4 +86,5 @@ def workers_here(monkeypatch):
         return Ended()
 
     monkeypatch.setattr("tuneoff.study.launch.LocalLauncher.start", start)
+    monkeypatch.setattr("tuneoff.study.launch.LocalLauncher.warm_up", lambda _: None)
     return started

@@ -5,7 +5,7 @@ import torch
 from backends import models
 from backends.models import assert_same_step, moved, step_alone
 
-from tuneoff.backends import onednn
+from tuneoff.backends import x86
 from tuneoff.backends.joint import JointLoss
 from tuneoff.model.examples import Tokens
 from tuneoff.model.masters import Copies
@@ -63,7 +63,7 @@ def test_other_methods_need_no_code_of_their_own(method):
     "options", [{"target_modules": ["lm_head", "q_proj"]}, {"modules_to_save": ["lm_head"]}]
 )
 def test_a_trained_head_counts_in_small_packs_and_chunks_and_through_onednn(monkeypatch, options):
-    monkeypatch.setattr(onednn, "_mkl_is_slow", lambda: True)
+    monkeypatch.setattr(x86, "amd_capability", lambda: "AVX512")
     assert_as_alone(moved("llama", options=options), micro_batch_tokens=150)
 
 

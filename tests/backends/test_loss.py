@@ -7,7 +7,7 @@ from backends import models
 from backends.models import assert_same_step, examples, moved, step_alone, step_by
 from transformers import AutoModelForCausalLM, Gemma3Config
 
-from tuneoff.backends import fast_loss, onednn
+from tuneoff.backends import fast_loss, onednn, x86
 from tuneoff.backends.fast_loss import PackedLoss
 from tuneoff.backends.reference import PaddedLoss
 from tuneoff.model import PRESETS
@@ -39,7 +39,7 @@ def test_both_paths_give_the_plain_loss_and_every_gradient(architecture, method,
 def test_onednn_gives_the_same_in_the_head_and_in_every_wide_layer(
     monkeypatch, architecture, method, everywhere
 ):
-    monkeypatch.setattr(onednn, "_mkl_is_slow", lambda: everywhere)
+    monkeypatch.setattr(x86, "amd_capability", lambda: "AVX512" if everywhere else None)
     loaded, step = moved(architecture, method), examples()
     if not (layers := onednn.slow_layers(loaded)):
         pytest.skip("needs an x86 CPU")

@@ -8,10 +8,12 @@ from typing import Any, Generic, Literal, TypeVar
 
 from tuneoff.backends.attention import why_not_packed
 from tuneoff.backends.check import generation_mismatch, joint_mismatch, loss_check, nudged, probing
+from tuneoff.backends.column_parallel import splittable_layers
 from tuneoff.backends.fast_generation import PackedGeneration
 from tuneoff.backends.fast_loss import PackedLoss
 from tuneoff.backends.interface import BudgetedLoss, GenerationBackend
 from tuneoff.backends.joint import JointLoss, why_not_joint
+from tuneoff.backends.last_layer import last_mlp
 from tuneoff.backends.memory import has_room_to_copy
 from tuneoff.backends.merging import mergeable_layers
 from tuneoff.backends.norms import has_fused_norms
@@ -72,6 +74,8 @@ class Chooser:
             "varlen": has_varlen(loaded),
             "fused_norms": has_fused_norms(loaded) and not self.compiled,
             "onednn": bool(slow_layers(loaded, compiled=self.compiled)),
+            "split_columns": bool(splittable_layers(loaded)) and not self.compiled,
+            "short_last_layer": bool(last_mlp(loaded)) and not self.compiled,
         }
         return self._choose(plain, speedups, loss_check(loaded, self.probes), reference, passed)
 
@@ -105,6 +109,8 @@ class Chooser:
             "varlen": has_varlen(loaded),
             "fused_norms": has_fused_norms(loaded),
             "prepack": has_room_to_copy(prepackable_layers(loaded), loaded.device),
+            "split_columns": bool(splittable_layers(loaded)),
+            "short_last_layer": bool(last_mlp(loaded)),
             "merge": has_room_to_copy(bases, loaded.device),
         }
         return self._choose(

@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -11,9 +13,11 @@ from torch import Tensor
 from tuneoff.backends import memory
 from tuneoff.backends.attention import packed_attention
 from tuneoff.backends.cache import Cache, ForwardPass
+from tuneoff.backends.column_parallel import column_parallel, splittable_layers
 from tuneoff.backends.constraint import constrained, forced_tokens
 from tuneoff.backends.drafts import Drafter
 from tuneoff.backends.interface import Finished, GenerationRequest
+from tuneoff.backends.last_layer import last_mlp, only_at
 from tuneoff.backends.merging import mergeable_layers, merged
 from tuneoff.backends.norms import fusable_norms, fused
 from tuneoff.backends.onednn import prepackable_layers, prepacked
@@ -97,7 +101,9 @@ class PackedGeneration:
     merge: bool = True
     varlen: bool = False
     prepack: bool = False
+    split_columns: bool = False
     fused_norms: bool = False
+    short_last_layer: bool = False
     drafter: Callable[[list[int]], Drafter] = Drafter
     observe: Callable[[int, int, list[int], Tensor], None] | None = None
     """For the check: given a request's index, a position, the tokens fed from there, and their logits."""
@@ -111,6 +117,7 @@ class PackedGeneration:
         with (
             merged(mergeable_layers(loaded) if self.merge else []),
             prepacked(prepackable_layers(loaded) if self.prepack else []),
+            column_parallel(splittable_layers(loaded) if self.split_columns else []),
             fused(fusable_norms(loaded) if self.fused_norms else []),
             packed_attention(loaded.causal_lm),
             loaded.autocast(),
@@ -186,11 +193,16 @@ class PackedGeneration:
         return max(int(min(limits)), 1)
 
     def _logits(self, forward: ForwardPass) -> Tensor:
-        output = self.loaded.model(
-            input_ids=forward.ids[None],
-            position_ids=forward.positions[None],
-            logits_to_keep=forward.read_places,
-            use_cache=False,
-            layout=forward,
-        )
+        with only_at(forward.read_places, self._short_mlps):
+            output = self.loaded.model(
+                input_ids=forward.ids[None],
+                position_ids=forward.positions[None],
+                logits_to_keep=forward.read_places,
+                use_cache=False,
+                layout=forward,
+            )
         return output.logits[0]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _short_mlps(self) -> list[Any]:
+        return last_mlp(self.loaded) if self.short_last_layer else []

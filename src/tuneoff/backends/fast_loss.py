@@ -14,7 +14,9 @@ import torch
 from torch import Tensor
 
 from tuneoff.backends.attention import packed_attention
+from tuneoff.backends.column_parallel import column_parallel, splittable_layers
 from tuneoff.backends.interface import Scale, within_budget
+from tuneoff.backends.last_layer import last_mlp, only_at
 from tuneoff.backends.norms import fusable_norms, fused
 from tuneoff.backends.onednn import slow_layers, through_onednn
 from tuneoff.backends.packing import Pack, prefix_order, shared_lengths
@@ -51,7 +53,9 @@ class PackedLoss:
     recompute: bool = False
     """Whether an example longer than a micro-batch must keep to its memory, at a cost in time."""
     onednn: bool = False
+    split_columns: bool = False
     fused_norms: bool = False
+    short_last_layer: bool = False
     compiled: bool = False
     """Whether the decoder's layers will be compiled, so that their kernels are not ours to choose."""
 
@@ -59,10 +63,10 @@ class PackedLoss:
         trained = sum(example.trained_count for example in examples)
         total = torch.zeros((), device=self.loaded.device)
         computed = 0
-        with self._kernels():
-            for pack, targets in self._packs(examples):
+        for pack, targets in self._packs(examples):
+            with self._kernels(targets):
                 total = total + self._backward(pack, targets, trained, scale)
-                computed += len(pack.ids)
+            computed += len(pack.ids)
         if self.loaded.quirks.own_penalty:
             with self.loaded.autocast():
                 penalty = self.loaded.quirks.own_penalty()
@@ -91,16 +95,15 @@ class PackedLoss:
     @torch.no_grad()
     def losses(self, examples: Sequence[Tokens]) -> Tensor:
         losses = torch.zeros(len(examples), device=self.loaded.device)
-        with self._kernels():
-            for pack, targets in self._packs(examples):
+        for pack, targets in self._packs(examples):
+            with self._kernels(targets):
                 output, hidden_ND = self._hidden_states(pack, targets)
                 chunks = self._chunks(targets)
                 losses_N = torch.cat(
                     [self._token_losses(output, hidden_ND[c], targets.tokens[c]) for c in chunks]
                 )
-                losses.index_add_(
-                    0, self.loaded.tensor(targets.owners), losses_N[self.loaded.tensor(targets.picks)]
-                )
+            owners, picks = self.loaded.tensor(targets.owners), self.loaded.tensor(targets.picks)
+            losses.index_add_(0, owners, losses_N[picks])
         return losses
 
     @property
@@ -117,16 +120,24 @@ class PackedLoss:
         return min(_FEWEST_TOKENS_WHEN_RECOMPUTING, *map(len, examples))
 
     @contextmanager
-    def _kernels(self) -> Iterator[None]:
-        norms, layers = self._patched_modules
-        with packed_attention(self.loaded.causal_lm), fused(norms), through_onednn(layers):
+    def _kernels(self, targets: Targets) -> Iterator[None]:
+        norms, slow, splittable, mlps = self._patched_modules
+        with (
+            packed_attention(self.loaded.causal_lm),
+            fused(norms),
+            through_onednn(slow),
+            column_parallel(splittable),
+            only_at(self.loaded.tensor(np.unique(targets.places)), mlps),
+        ):
             yield
 
     @cached_property
-    def _patched_modules(self) -> tuple[list[Any], list[Any]]:
+    def _patched_modules(self) -> tuple[list[Any], ...]:
         return (
             fusable_norms(self.loaded) if self.fused_norms else [],
             slow_layers(self.loaded, compiled=self.compiled) if self.onednn else [],
+            splittable_layers(self.loaded) if self.split_columns else [],
+            last_mlp(self.loaded) if self.short_last_layer else [],
         )
 
     def _packs(self, examples: Sequence[Tokens]) -> Iterator[tuple[Pack, Targets]]:

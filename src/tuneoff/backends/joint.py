@@ -46,7 +46,13 @@ class JointLoss(PackedLoss):
     @classmethod
     def like(cls, single: PackedLoss) -> Self:
         # The variable-length kernel has no rule for vmap, and a recomputed layer would run outside it.
-        return cls(single.loaded, single.micro_batch_tokens, onednn=single.onednn)
+        # Split columns would get a weight for each copy, and the copies' rows are enough without them.
+        return cls(
+            single.loaded,
+            single.micro_batch_tokens,
+            onednn=single.onednn,
+            short_last_layer=single.short_last_layer,
+        )
 
     def backward_each(self, copies: Sequence[Weights], examples: Sequence[Tokens]) -> tuple[Tensor, int]:
         """Give each copy its gradients. Returns their losses, and the tokens that were computed for each."""

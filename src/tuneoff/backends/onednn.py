@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
+from tuneoff.backends import x86
+from tuneoff.backends.column_parallel import splittable_layers
 from tuneoff.model.loaded import LoadedModel
 from tuneoff.model.patching import patch_forwards
-from tuneoff.toolkit import device_name
 
 _TYPICAL_ROWS = 64
 # A product with a narrower side, such as an adapter's, gains less than the call costs.
@@ -19,11 +19,9 @@ _LEAST_WIDTH = 64
 
 
 def prepackable_layers(loaded: LoadedModel) -> list[Any]:
-    on_x86 = loaded.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not (on_x86 and torch.backends.mkldnn.is_available() and loaded.compute_dtype == torch.float32):
-        return []
-    layers: list[Any] = [layer for layer in loaded.model.modules() if type(layer) in (nn.Linear, Conv1D)]
-    return [layer for layer in layers if layer.weight.dtype == torch.float32 and layer.weight.numel()]
+    """The layers that generate faster on prepacked weights. Those that can be split need no such copy."""
+    split = set(splittable_layers(loaded))
+    return [layer for layer in x86.linear_layers(loaded) if layer not in split]
 
 
 def prepacked(layers: list[Any]) -> AbstractContextManager[None]:
@@ -38,7 +36,7 @@ def prepacked(layers: list[Any]) -> AbstractContextManager[None]:
 def _prepacked_forward(layer: Any) -> Callable[[Tensor], Tensor]:
     @cache  # On first use, since the layers of a merged adapter are never called.
     def weight() -> Any:
-        return torch.ops.mkldnn._reorder_linear_weight(_weight_of(layer).detach(), _TYPICAL_ROWS)
+        return torch.ops.mkldnn._reorder_linear_weight(x86.weight_of(layer).detach(), _TYPICAL_ROWS)
 
     return lambda inputs: _linear(inputs, weight(), layer.bias)
 
@@ -47,17 +45,11 @@ def slow_layers(loaded: LoadedModel, *, compiled: bool = False) -> list[Any]:
     """The layers that train faster through oneDNN. With `compiled`, the decoder's are left to the compiler.
 
     MKL has half its speed at a vocabulary's width and, on AMD's processors with AVX-512, at any width.
-    Timing both on the spot would let noise pick the kernel, and with it the last bits of a run's weights.
     """
-    layers = prepackable_layers(loaded)
-    if layers and not compiled and _mkl_is_slow():
+    layers = x86.linear_layers(loaded)
+    if layers and not compiled and x86.amd_capability() == "AVX512":
         return [layer for layer in layers if min(layer.weight.shape) >= _LEAST_WIDTH]
     return [layer for layer in layers if layer is loaded.causal_lm.get_output_embeddings()]
-
-
-@cache
-def _mkl_is_slow() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in device_name("cpu")
 
 
 def through_onednn(layers: list[Any]) -> AbstractContextManager[None]:
@@ -66,7 +58,7 @@ def through_onednn(layers: list[Any]) -> AbstractContextManager[None]:
 
 
 def _trainable_forward(layer: Any, inputs: Tensor) -> Tensor:
-    outputs: Tensor = _Product.apply(inputs, _weight_of(layer))
+    outputs: Tensor = _Product.apply(inputs, x86.weight_of(layer))
     return outputs if layer.bias is None else outputs + layer.bias
 
 
@@ -95,10 +87,6 @@ class _Product(torch.autograd.Function):
         if dims[0] is not None and dims[1] is None:
             return _Product.apply(inputs.movedim(dims[0], 0), weight), 0
         return torch.vmap(nn.functional.linear, dims)(inputs, weight), 0
-
-
-def _weight_of(layer: Any) -> Tensor:
-    return layer.weight.T if type(layer) is Conv1D else layer.weight  # type: ignore[no-any-return]
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -16,8 +16,7 @@ def recomputing(loaded: LoadedModel, share: float) -> AbstractContextManager[Non
 
     They are the first layers, since by their turn the others have freed theirs.
     """
-    of_text = set(loaded.causal_lm.get_decoder().modules())  # A vision tower's layers never run.
-    layers = [] if loaded.quirks.own_noise else [layer for layer in loaded.layers if layer in of_text]
+    layers = [] if loaded.quirks.own_noise else loaded.text_layers
     # The compiler would trace a layer anew for each share.
     chosen = [
         layer

@@ -29,12 +29,16 @@ def serve(descriptor: int, warm_up: Callable[[bool], object]) -> JobFolder:
 
     The study sends a folder and the argument for `warm_up`. It is answered ("pid", number) when the worker
     starts, and ("status", number) when it has ended. If a fork would be unsafe, this process exits instead.
+    With None for the folder, it only warms up.
     """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))  # Die with the study.
     os.set_inheritable(descriptor, False)
     with Connection(descriptor) as study:
         while True:
             path, adapters = study.recv()
+            if path is None:
+                warm_up(adapters)
+                continue
             _write_output_to((folder := JobFolder(path)).log)
             warm_up(adapters)
             if obstacles := _open_devices() + _threads():

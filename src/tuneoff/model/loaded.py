@@ -54,6 +54,12 @@ class LoadedModel:
         return [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
     @property
+    def text_layers(self) -> list[Any]:
+        """The decoder's layers, without those of a vision tower, which never run."""
+        of_text = set(self.causal_lm.get_decoder().modules())
+        return [layer for layer in self.layers if layer in of_text]
+
+    @property
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -64,11 +64,13 @@ def run_study(
     overrides = as_list(overrides)
     command = _command(study, out, overrides, seconds, ray)
     folder = StudyFolder(Path(out).absolute())
+    study, task, warnings = _read(study, overrides, folder)
     with (
         Display(quiet=quiet) as display,
-        _planned(study, overrides, folder, display) as plan,
+        _local_launcher(study, warm=not ray) as local,
+        _planned(study, task, warnings, folder, display) as plan,
         lending_pickles(pickles_of(plan.metrics), folder.path),
-        _launcher(plan, ray) as launcher,
+        ClusterLauncher(ray, study.hang_seconds, plan.metrics) if ray else nullcontext(local) as launcher,
     ):
         if plan.trained:
             launcher.capacity(plan.most_processes)  # This raises if a job would find too few devices.
@@ -110,7 +112,8 @@ def prepare_study(
     """
     overrides = as_list(overrides)
     folder = StudyFolder(Path(out).absolute())
-    with Display(quiet=quiet) as display, _planned(study, overrides, folder, display) as plan:
+    inputs = _read(study, overrides, folder)
+    with Display(quiet=quiet) as display, _planned(*inputs, folder, display) as plan:
         scheduler = _scheduler(plan, folder, display, retry_failed)
         while True:  # What needs no worker is done at once, and may end a round of the race.
             lineup = next_jobs(plan, scheduler.store)
@@ -152,12 +155,21 @@ def check_study(
         return Audit(problems=(Problem("error", str(error)),))
 
 
-@contextmanager
-def _planned(given: StudyLike, overrides: list[str], folder: StudyFolder, display: Display) -> Iterator[Plan]:
-    """The audited plan, with the folder claimed for it."""
+def _read(
+    given: StudyLike, overrides: list[str], folder: StudyFolder
+) -> tuple[Study, Task, tuple[Problem, ...]]:
+    """The study, its data and the warnings from reading it, if the folder is fit for it."""
     study, warnings = _load(given, overrides)
     task = _load_task(study)
     _validate_out(study, folder)
+    return study, task, warnings
+
+
+@contextmanager
+def _planned(
+    study: Study, task: Task, warnings: tuple[Problem, ...], folder: StudyFolder, display: Display
+) -> Iterator[Plan]:
+    """The audited plan, with the folder claimed for it."""
     with folder.claimed(on_wait=partial(display.say, f"Waiting for another command to leave {folder.path}.")):
         display.say("Checking the data and the candidates.")
         plan = _without_errors(_plan(study, task, folder, warnings))
@@ -213,9 +225,13 @@ def _without_errors(plan: Plan) -> Plan:
     return plan
 
 
-def _launcher(plan: Plan, ray: str | None) -> AbstractContextManager[Launcher]:
-    hang_seconds = plan.study.hang_seconds
-    return ClusterLauncher(ray, hang_seconds, plan.metrics) if ray else LocalLauncher(hang_seconds)
+@contextmanager
+def _local_launcher(study: Study, *, warm: bool) -> Iterator[LocalLauncher]:
+    """With `warm`, the workers' libraries are imported while planning imports its own."""
+    with LocalLauncher(study.hang_seconds) as launcher:
+        if warm and study.model:
+            launcher.warm_up()
+        yield launcher
 
 
 def _scheduler(plan: Plan, folder: StudyFolder, display: Display, retry_failed: bool = False) -> Scheduler:

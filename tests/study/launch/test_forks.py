@@ -131,6 +131,23 @@ def test_what_is_imported_for_adapters_never_counts_in_another_jobs_memory(start
     assert said[0]["parent"] == said[1]["parent"] == said[3]["parent"]
 
 
+def test_a_server_that_is_warmed_up_imports_before_any_job_and_forks_the_first(
+    start, launcher, monkeypatch, tmp_path
+):
+    imports = f"open({str(said := tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))"
+    monkeypatch.setattr("tuneoff.study.launch.process._command", lambda _: engine(imports))
+    launcher.warm_up()
+    wait_for(lambda: said.exists() and said.read_text())
+    assert start(launcher).finish()["parent"] == int(said.read_text())
+
+
+def test_a_warm_up_that_fails_fails_no_run_and_prints_nothing(start, launcher, monkeypatch, capfd):
+    monkeypatch.setattr("tuneoff.study.launch.process._command", lambda _: engine("raise ImportError"))
+    launcher.warm_up()
+    assert start(launcher).finish()["parent"] == os.getpid()
+    assert capfd.readouterr() == ("", "")
+
+
 def test_torchrun_is_not_forked(start, launcher):
     assert start(launcher, processes=2).finish()["parent"] == os.getpid()
 

@@ -34,6 +34,11 @@ class ForkServer:
         self.for_adapters = False
         """Whether it is to import, from now on, what only jobs with an adapter would."""
 
+    def warm_up(self) -> None:
+        """Have it import the libraries now, and not when the first job comes."""
+        with suppress(OSError):  # That job finds out.
+            self.connection.send((None, self.for_adapters))
+
     def has_ended(self) -> bool:
         """Ask only between workers, when a live server has nothing to say."""
         return self.connection.closed or self.connection.poll()

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,8 +17,9 @@ from tuneoff.study.launch.process import WorkerProcess, start_server
 # The variables that hide GPUs from a process. Of two that are set, the later one counts.
 _MASKS = {"cuda": ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "xpu": ("ZE_AFFINITY_MASK",)}
 # On a CPU, tensors live in the C heap. By default glibc hands a step's memory back, to fault it in again
-# for the next, and its caches of small blocks keep freed tensors from joining up.
-_HEAP = ("mmap_max=0", f"trim_threshold={1 << 40}", "tcache_count=0", "mxfast=0")
+# for the next, and its caches of small blocks keep freed tensors from joining up. Huge pages spare
+# a product most of its address translations, as it strides through the weights.
+_HEAP = ("mmap_max=0", f"trim_threshold={1 << 40}", "tcache_count=0", "mxfast=0", "hugetlb=1")
 _CPU_DEFAULTS = {
     "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{each}" for each in _HEAP),
     "MKL_DISABLE_FAST_MM": "1",  # With such a heap, MKL's own store of buffers only holds memory.
@@ -71,6 +73,12 @@ class LocalLauncher:
         while self._servers:
             self._servers.popitem()[1].close()
 
+    def warm_up(self) -> None:
+        """Have the first worker's libraries imported, while this process gets on with something else."""
+        gpus = self._machine.gpus[:1]
+        if self._forks and (server := self._server(gpus, self._environment(gpus, 1), adapters=False)):
+            server.warm_up()
+
     def capacity(self, processes: int) -> int:
         gpus = len(self._machine.gpus)
         if 0 < gpus < processes:
@@ -86,23 +94,31 @@ class LocalLauncher:
         free = [gpu for gpu in machine.gpus if not any(gpu in gpus for gpus in self._under_way.values())]
         if len(free) < processes if machine.gpus else self._under_way:
             return None
-        environment = {machine.mask: ",".join(free[:processes])} if machine.gpus else dict(CPU_ENVIRONMENT)
-        if (sharers := len(machine.gpus) or processes) > 1:
-            environment["OMP_NUM_THREADS"] = str(max(machine.threads // sharers, 1))
-        server = None
+        gpus, server = free[:processes], None
+        environment = self._environment(gpus, processes)
         if self._forks and processes == 1:
             # PEFT imports bitsandbytes, which would start a GPU if there were one.
-            adapters = not machine.gpus and bool(spec.training and spec.training.method.peft_type)
-            server = self._server(free[0] if free else "cpu", adapters, environment)
+            adapters = not gpus and bool(spec.training and spec.training.method.peft_type)
+            server = self._server(gpus, environment, adapters=adapters)
         worker = WorkerProcess(spec, folder, self._hang_seconds, environment, server)
-        self._under_way[worker] = free[:processes]
+        self._under_way[worker] = gpus
         return worker
 
-    def _server(self, device: str, adapters: bool, environment: dict[str, str]) -> ForkServer | None:
+    def _environment(self, gpus: Sequence[str], processes: int) -> dict[str, str]:
+        machine = self._machine
+        environment = {machine.mask: ",".join(gpus)} if gpus else dict(CPU_ENVIRONMENT)
+        if (sharers := len(machine.gpus) or processes) > 1:
+            environment["OMP_NUM_THREADS"] = str(max(machine.threads // sharers, 1))
+        return environment
+
+    def _server(
+        self, gpus: Sequence[str], environment: dict[str, str], *, adapters: bool
+    ) -> ForkServer | None:
         """The server for such a job, unless forking it has failed before.
 
         It has imported nothing that the job would not, since that would count in the job's peak memory.
         """
+        device = gpus[0] if gpus else "cpu"
         server = self._servers.get((device, adapters)) or self._servers.pop((device, False), None)
         if server is None or (server.has_ended() and server.has_forked):
             if server:
