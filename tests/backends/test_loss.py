@@ -1,5 +1,7 @@
 """Both paths against forward passes of one example at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -173,9 +175,9 @@ def test_a_long_example_recomputes_only_as_many_layers_as_the_budget_asks(
 ):
     loaded, step, calls = moved(architecture, method), examples([23]), []
     loaded.model.train()  # GPT-2 has dropout, which the second pass must repeat.
-    torch.manual_seed(0)
-    expected = step_by(PackedLoss(loaded, 1024), step)
     path = models.chooser(loaded, micro_batch_tokens=budget).for_loss(loaded).path
+    torch.manual_seed(0)
+    expected = step_by(replace(path, recompute=False), step)
     for layer in loaded.layers:
         layer.mlp.register_forward_pre_hook(lambda module, _: calls.append(module))
     torch.manual_seed(0)
