@@ -44,7 +44,9 @@ def adapter(trained, tmp_path):
 
 def source_of(adapter, run):
     origin, training = locate_adapter(str(adapter)), run.read_spec().source
-    base = {"model": origin.base, "model_digest": training.model_digest, "backend": training.backend}
+    # An adapter alone does not record its base's dtype, and `auto` is bfloat16 on some processors.
+    model = training.model if origin.base.dtype == "auto" else origin.base
+    base = {"model": model, "model_digest": training.model_digest, "backend": training.backend}
     return Adapter(**base, adapter=origin.name, adapter_digest=origin.digest)
 
 
