@@ -127,6 +127,11 @@ def test_the_base_is_what_the_config_names_if_that_can_be_found(adapter, named, 
     assert locate_adapter(str(adapter)).base == base
 
 
+def test_a_runs_weights_know_their_bases_dtype_and_a_copy_does_not(trained, adapter):
+    assert locate_adapter(str(trained.weights)).base.dtype == "float32"
+    assert locate_adapter(str(adapter)).base.dtype == "auto"
+
+
 def test_a_folder_that_is_no_adapter_is_refused(adapter, llama):
     with pytest.raises(InputError, match=r"whole model.*as a `model`"):
         locate_adapter(str(llama))
